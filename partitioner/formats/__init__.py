@@ -1,0 +1,1 @@
+"""Model formats: read into a Graph, cut into submodels."""

@@ -1,0 +1,1 @@
+"""ONNX into and out of the graph."""

@@ -1,0 +1,192 @@
+"""A format-neutral dataflow graph: integer ids, flat lists, value types and bytes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+ABSENT = -1
+"""In place of a value: an optional input or output that is left out. Of a node: no producer."""
+
+Dimension = int | str | None
+
+_ODD_BITS = {"bool": 8, "string": 64}
+
+
+@dataclass(frozen=True, slots=True)
+class ValueType:
+    """What is known of a value.
+
+    `dtype` is a name of numpy or ml_dtypes (`float32`, `bfloat16`, `int4`) or `string`; None if
+    unknown. `shape` is None for an unknown rank and `()` for a scalar. `kind` is `tensor`,
+    `sequence`, `optional` or `map`; for the last three, `dtype` and `shape` describe the tensors inside.
+    """
+
+    dtype: str | None = None
+    shape: tuple[Dimension, ...] | None = None
+    kind: str = "tensor"
+
+    @property
+    def static(self) -> bool:
+        """Whether this is a tensor whose every dimension is known."""
+        return self.kind == "tensor" and self.shape is not None and all(type(d) is int for d in self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The size in bytes. Each unknown dimension counts as 1."""
+        elements = math.prod(d for d in self.shape or () if isinstance(d, int))
+        return (elements * _bits(self.dtype or "float32") + 7) // 8
+
+    def __str__(self) -> str:
+        dims = "..." if self.shape is None else ",".join("?" if d is None else str(d) for d in self.shape)
+        tensor = f"{self.dtype or 'unknown'}[{dims}]"
+        return tensor if self.kind == "tensor" else f"{self.kind} of {tensor}"
+
+
+def _bits(dtype: str) -> int:
+    digits = "".join(c for c in dtype.partition("_")[0] if c.isdigit())
+    return int(digits) if digits else _ODD_BITS.get(dtype, 32)
+
+
+@dataclass(frozen=True, slots=True)
+class Fate:
+    """What became of a user's node that no device runs as it stands.
+
+    `kind` is one word: `folded`, `unused`, `inlined`, `resolved`, `unrolled` or `lowered`.
+    """
+
+    op: str
+    kind: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    """A variable that lives from call to call: an input of the graph, fed from one of its outputs."""
+
+    name: str
+    read: int
+    written: int
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Nodes in a topological order, and the values between them. Never changed once built."""
+
+    # One entry for each node.
+    names: list[str]
+    """Unique and stable."""
+    ops: list[str]
+    reads: list[tuple[int, ...]]
+    """Values by position, `ABSENT` where left out, then whatever the node's bodies capture."""
+    writes: list[tuple[int, ...]]
+    copied: list[bool]
+    """The node is fed by constants alone: it has no device, and each reader gets a copy."""
+    origins: list[str]
+    """The user's node that this one was inlined or lowered from, else its own name."""
+
+    # One entry for each value.
+    value_names: list[str]
+    types: list[ValueType]
+    constant: list[bool]
+    """The value is a weight, or the output of a copied node."""
+
+    inputs: list[int]
+    outputs: list[int]
+    attributes: Callable[[int], Mapping[str, Any]]
+    """A node's plain attributes (numbers, text and tuples of them), defaults included."""
+    small_constant: Callable[[int], np.ndarray | None]
+    """The content of a value, if it is a constant small enough to read while planning."""
+    fates: Mapping[str, Fate] = field(default_factory=dict)
+    states: tuple[State, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @cached_property
+    def producer(self) -> list[int]:
+        """For each value, the node that writes it, or `ABSENT`."""
+        producer = [ABSENT] * len(self.value_names)
+        for node, written in enumerate(self.writes):
+            for value in written:
+                if value != ABSENT:
+                    producer[value] = node
+        return producer
+
+    @cached_property
+    def readers(self) -> list[list[int]]:
+        """For each value, the nodes that read it, each once, in order."""
+        readers: list[list[int]] = [[] for _ in self.value_names]
+        for node, read in enumerate(self.reads):
+            for value in read:
+                if value != ABSENT and not (readers[value] and readers[value][-1] == node):
+                    readers[value].append(node)
+        return readers
+
+    @cached_property
+    def placed(self) -> list[int]:
+        """The nodes that get a device: all but the copied ones."""
+        return [node for node, copied in enumerate(self.copied) if not copied]
+
+    @cached_property
+    def predecessors(self) -> list[tuple[int, ...]]:
+        """For each node, the placed nodes that it reads from. Inputs and constants connect nothing."""
+        producer, constant = self.producer, self.constant
+        return [
+            tuple({producer[v]: None for v in read if v != ABSENT and not constant[v] and producer[v] >= 0})
+            for read in self.reads
+        ]
+
+    @cached_property
+    def node_ids(self) -> dict[str, int]:
+        return {name: node for node, name in enumerate(self.names)}
+
+    @cached_property
+    def value_ids(self) -> dict[str, int]:
+        return {name: value for value, name in enumerate(self.value_names)}
+
+    @cached_property
+    def _output_set(self) -> frozenset[int]:
+        return frozenset(self.outputs)
+
+    def copies_for(self, nodes: Iterable[int]) -> list[int]:
+        """The copied nodes that `nodes` read from, directly or not, in order."""
+        found: set[int] = set()
+        pending = list(nodes)
+        while pending:
+            for value in self.reads[pending.pop()]:
+                if value != ABSENT and self.constant[value]:
+                    source = self.producer[value]
+                    if source != ABSENT and source not in found:
+                        found.add(source)
+                        pending.append(source)
+        return sorted(found)
+
+    def boundary(self, nodes: Iterable[int]) -> tuple[list[int], list[int]]:
+        """The values that enter `nodes`, constants aside, and those that are needed outside them."""
+        members = dict.fromkeys(nodes)
+        entering = {
+            value: None
+            for node in members
+            for value in self.reads[node]
+            if value != ABSENT and not self.constant[value] and self.producer[value] not in members
+        }
+        leaving = [
+            value
+            for node in members
+            for value in self.writes[node]
+            if value != ABSENT
+            and (value in self._output_set or any(reader not in members for reader in self.readers[value]))
+        ]
+        return list(entering), leaving
+
+    def describe(self, node: int) -> str:
+        """`'det_3' (Det, float32[8,3,3])`, for messages."""
+        first = next((v for v in (*self.reads[node], *self.writes[node]) if v != ABSENT), None)
+        detail = self.ops[node] if first is None else f"{self.ops[node]}, {self.types[first]}"
+        return f"{self.names[node]!r} ({detail})"

@@ -1,0 +1,24 @@
+"""Long work reports its steps here. Nothing is shown unless a front end listens."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+Listener = Callable[[str, int, int], None]
+_listener: ContextVar[Listener | None] = ContextVar("progress", default=None)
+
+
+def report(doing: str, done: int = 0, total: int = 0) -> None:
+    """Say what is going on. A total of 0 means that it is not known."""
+    if listener := _listener.get():
+        listener(doing, done, total)
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Send the reports of the enclosed work to `listener`."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)

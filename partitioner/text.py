@@ -1,0 +1,39 @@
+"""Words for people: names from a model made safe to print, counts, sizes and suggestions."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that it cannot steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def count(number: int, noun: str) -> str:
+    """`1 node`, `1,200 nodes`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def size(nbytes: float) -> str:
+    """`512 B`, `1.5 MiB`."""
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if nbytes < 1024:
+            return f"{nbytes:.0f} B" if unit == "B" else f"{nbytes:.1f} {unit}"
+        nbytes /= 1024
+    return f"{nbytes:.1f} TiB"
+
+
+def listing(names: Sequence[str], most: int = 6) -> str:
+    """The first few names, quoted, and how many more there are."""
+    shown = ", ".join(repr(name) for name in names[:most]) or "none"
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def suggest(typed: str, known: Iterable[str]) -> str:
+    """` Did you mean 'x'?`, with its leading space, or nothing if no name is close."""
+    by_lower = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(typed.lower(), by_lower, n=3)
+    close = close or [name for name in by_lower if typed and typed.lower() in name][:3]
+    return f" Did you mean {' or '.join(repr(by_lower[name]) for name in close)}?" if close else ""
