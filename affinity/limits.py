@@ -1,0 +1,147 @@
+"""What a profile rules out, on top of what its device refuses by itself."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol
+
+
+class TypeView(Protocol):
+    @property
+    def dtype(self) -> str | None: ...
+    @property
+    def shape(self) -> tuple[int | str | None, ...] | None: ...
+    @property
+    def static(self) -> bool: ...
+
+
+class GraphView(Protocol):
+    """What limits need of a graph. A negative value id is an input or output that is left out."""
+
+    @property
+    def ops(self) -> Sequence[str]: ...
+    @property
+    def reads(self) -> Sequence[Sequence[int]]: ...
+    @property
+    def writes(self) -> Sequence[Sequence[int]]: ...
+    @property
+    def types(self) -> Sequence[TypeView]: ...
+    @property
+    def constant(self) -> Sequence[bool]: ...
+    def attributes(self, node: int, /) -> Mapping[str, Any]: ...
+
+
+@dataclass(frozen=True)
+class Allowed:
+    """The values that an attribute may have. A list passes as a whole, or if each element does."""
+
+    values: tuple[Any, ...] | None = None
+    min: float | None = None
+    max: float | None = None
+
+    def admits(self, value: Any) -> bool:
+        if isinstance(value, tuple | list):
+            return tuple(value) in (self.values or ()) or all(map(self.admits, value))
+        if self.values is not None:
+            return any(_same(value, allowed) for allowed in self.values)
+        return (
+            isinstance(value, int | float)
+            and (self.min is None or value >= self.min or _same(value, self.min))
+            and (self.max is None or value <= self.max or _same(value, self.max))
+        )
+
+    def __str__(self) -> str:
+        if self.values is not None:
+            return " or ".join(map(_shown, self.values))
+        bounds = (("at least", self.min), ("at most", self.max))
+        return " and ".join(f"{words} {bound:g}" for words, bound in bounds if bound is not None)
+
+
+@dataclass(frozen=True)
+class OpLimits:
+    """Limits on one op type. `types` and `max_rank` replace those of the whole device."""
+
+    types: tuple[str, ...] | None = None
+    max_rank: int | None = None
+    attributes: Mapping[str, Allowed] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Limits on ops, and on the values that a node reads and writes, constants aside.
+
+    Op types match in any letter case, and with or without their domain.
+    """
+
+    only_ops: tuple[str, ...] | None = None
+    exclude_ops: tuple[str, ...] = ()
+    static_shapes: bool = False
+    types: tuple[str, ...] | None = None
+    max_rank: int | None = None
+    ops: Mapping[str, OpLimits] = field(default_factory=dict)
+
+    def refusal(self, graph: GraphView, node: int) -> str | None:
+        """Why the limits rule the node out, or None. Nodes with one cause get equal words."""
+        op = graph.ops[node]
+        key = _key(op)
+        if key in self._excluded:
+            return f"the profile excludes {op}"
+        if self._only is not None and key not in self._only:
+            return f"the profile does not list {op}"
+        own = self._by_op.get(key, _NO_LIMITS)
+        if own.attributes:
+            attributes = {name.lower(): value for name, value in graph.attributes(node).items()}
+            for name, allowed in own.attributes.items():
+                value = attributes.get(name.lower())
+                if value is not None and not allowed.admits(value):
+                    return f"the profile takes {op} with {name} {allowed}, not {_shown(value)}"
+        types = self.types if own.types is None else own.types
+        max_rank = self.max_rank if own.max_rank is None else own.max_rank
+        if types is None and max_rank is None and not self.static_shapes:
+            return None
+        for value in (*graph.reads[node], *graph.writes[node]):
+            if value < 0 or graph.constant[value]:
+                continue
+            found = graph.types[value]
+            if types is not None and found.dtype not in types:
+                return f"the profile takes {', '.join(types)}, not {found.dtype or 'an unknown type'}"
+            if max_rank is not None and (found.shape is None or len(found.shape) > max_rank):
+                rank = "an unknown rank" if found.shape is None else len(found.shape)
+                return f"the profile takes ranks up to {max_rank}, not {rank}"
+            if self.static_shapes and not found.static:
+                return "the profile takes static shapes only"
+        return None
+
+    @cached_property
+    def _only(self) -> frozenset[str] | None:
+        return None if self.only_ops is None else frozenset(map(_key, self.only_ops))
+
+    @cached_property
+    def _excluded(self) -> frozenset[str]:
+        return frozenset(map(_key, self.exclude_ops))
+
+    @cached_property
+    def _by_op(self) -> dict[str, OpLimits]:
+        return {_key(op): limits for op, limits in self.ops.items()}
+
+
+_NO_LIMITS = OpLimits()
+
+
+def _key(op: str) -> str:
+    return op.replace(":", ".").rpartition(".")[2].lower()
+
+
+def _same(value: Any, allowed: Any) -> bool:
+    if isinstance(value, str) and isinstance(allowed, str):
+        return value.lower() == allowed.lower()
+    if isinstance(value, float) and isinstance(allowed, int | float):
+        return math.isclose(value, allowed, rel_tol=1e-6)  # models hold 0.1 as a float32
+    return bool(value == allowed)
+
+
+def _shown(value: Any) -> str:
+    return repr(list(value) if isinstance(value, tuple) else value)
