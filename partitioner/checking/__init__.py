@@ -1,0 +1,1 @@
+"""Holding a plan's results against those of the unsplit model."""
