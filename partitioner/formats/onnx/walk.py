@@ -1,0 +1,118 @@
+"""Finding one's way in ONNX protos: bodies, scopes, captured values and names."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
+
+_GRAPH, _GRAPHS = AttributeProto.GRAPH, AttributeProto.GRAPHS
+
+
+def bodies(node: NodeProto) -> list[GraphProto]:
+    """The graphs that `node` holds in its attributes."""
+    found: list[GraphProto] = []
+    for attribute in node.attribute:
+        if attribute.type == _GRAPH and not attribute.ref_attr_name:
+            found.append(attribute.g)
+        elif attribute.type == _GRAPHS:
+            found.extend(attribute.graphs)
+    return found
+
+
+def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
+    """`graph` and its bodies at any depth, outer ones first."""
+    found = [graph]
+    for current in found:
+        yield current
+        for node in current.node:
+            found.extend(bodies(node))
+
+
+def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """`nodes`, then the nodes of their bodies at any depth."""
+    found = list(nodes)
+    for node in found:
+        yield node
+        for body in bodies(node):
+            found.extend(body.node)
+
+
+def given_names(graph: GraphProto) -> list[str]:
+    """The values that `graph` has before any node runs: its inputs and its weights."""
+    return [*(value.name for value in graph.input), *(tensor.name for tensor in graph.initializer)]
+
+
+def defined_names(graph: GraphProto) -> list[str]:
+    """The values that `graph` itself defines."""
+    return given_names(graph) + [name for node in graph.node for name in node.output if name]
+
+
+def captures(node: NodeProto) -> list[str]:
+    """The outer values that the bodies of `node` read or return, at any depth, each once."""
+    found: dict[str, None] = {}
+    for body in bodies(node):
+        own = {"", *defined_names(body)}
+        used = [name for inner in body.node for name in reads(inner)] + [value.name for value in body.output]
+        found.update((name, None) for name in used if name not in own)
+    return list(found)
+
+
+def reads(node: NodeProto) -> list[str]:
+    """The inputs of `node` by position, then its captures."""
+    return [*node.input, *captures(node)]
+
+
+def rename(node: NodeProto, names: Mapping[str, str]) -> None:
+    """Rename, in place, the values that `node` reads, captures and writes. Bodies keep their own names."""
+    node.input[:] = [names.get(name, name) for name in node.input]
+    node.output[:] = [names.get(name, name) for name in node.output]
+    if captured := {name: names[name] for name in captures(node) if name in names}:
+        for body in bodies(node):
+            own = set(defined_names(body))
+            rename_in_graph(body, {old: new for old, new in captured.items() if old not in own})
+
+
+def rename_in_graph(graph: GraphProto, names: Mapping[str, str]) -> None:
+    """Rename values, in place, wherever `graph` declares, defines or reads them."""
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        value.name = names.get(value.name, value.name)
+    for tensor in graph.initializer:
+        tensor.name = names.get(tensor.name, tensor.name)
+    for node in graph.node:
+        rename(node, names)
+
+
+def set_nodes(graph: GraphProto, nodes: Iterable[NodeProto]) -> None:
+    """Replace the nodes of `graph` by copies of `nodes`, which may be its own."""
+    kept = list(nodes)
+    del graph.node[:]
+    graph.node.extend(kept)
+
+
+def opsets(model: ModelProto) -> dict[str, int]:
+    """The version of each imported domain. The standard one is `""`."""
+    return {entry.domain: entry.version for entry in model.opset_import}
+
+
+class Names:
+    """Hands out names that are not yet taken. O(1) for each, amortised."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = set(taken)
+        self._next: dict[str, int] = {}
+
+    def fresh(self, wanted: str) -> str:
+        """`wanted` if it is free, else `wanted_2`, `wanted_3` and so on."""
+        name = wanted
+        while name in self._taken:
+            self._next[wanted] = number = self._next.get(wanted, 1) + 1
+            name = f"{wanted}_{number}"
+        self._taken.add(name)
+        return name
+
+    @classmethod
+    def of_values(cls, graph: GraphProto) -> "Names":
+        return cls(name for inner in all_graphs(graph) for name in defined_names(inner))
+
+    @classmethod
+    def of_nodes(cls, graph: GraphProto) -> "Names":
+        return cls(node.name for node in all_nodes(graph.node))
