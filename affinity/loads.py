@@ -1,0 +1,84 @@
+"""The time that each device spends on one item, kept up to date as units move."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .units import OUTSIDE, Units
+
+
+@dataclass(frozen=True)
+class Link:
+    """Seconds that a device spends to take a value in, or to hand one out."""
+
+    per_value: float = 0.0
+    per_byte: float = 0.0
+
+
+class Loads:
+    """A stage's time is that of its units, plus one hand-over for each value that enters or leaves it.
+
+    The graph's inputs and outputs count too. A move costs O(D) for each value that the unit touches.
+    """
+
+    def __init__(self, units: Units, seconds: np.ndarray, links: Sequence[Link], labels: np.ndarray) -> None:
+        self.labels: list[int] = labels.tolist()
+        self.stages: list[float] = np.bincount(
+            labels, seconds[np.arange(len(labels)), labels], len(links)
+        ).tolist()
+        self._seconds = seconds
+        self._links = links
+        self._flows = [flow for flow in units.flows if flow.readers or flow.returned]
+        self._touches: list[list[int]] = [[] for _ in self.labels]
+        self._readers_on = [[0] * len(links) for _ in self._flows]
+        for index, flow in enumerate(self._flows):
+            if flow.writer != OUTSIDE:
+                self._touches[flow.writer].append(index)
+            for reader in flow.readers:
+                self._touches[reader].append(index)
+                self._readers_on[index][self.labels[reader]] += 1
+            self._charge(index, 1)
+
+    def slowest(self) -> float:
+        return max(self.stages)
+
+    def allows(self, unit: int, device: int) -> bool:
+        return math.isfinite(self._seconds[unit, device])
+
+    def neighbours(self, unit: int) -> list[int]:
+        """The units that this one reads from or writes to."""
+        found: dict[int, None] = {}
+        for index in self._touches[unit]:
+            flow = self._flows[index]
+            found.update(dict.fromkeys(flow.readers if flow.writer == unit else (flow.writer,)))
+        found.pop(OUTSIDE, None)
+        return list(found)
+
+    def move(self, unit: int, device: int) -> int:
+        """Put `unit` on `device`. Gives the device that it left."""
+        left = self.labels[unit]
+        for index in self._touches[unit]:
+            self._charge(index, -1)
+        self.labels[unit] = device
+        self.stages[left] -= self._seconds.item(unit, left)
+        self.stages[device] += self._seconds.item(unit, device)
+        for index in self._touches[unit]:
+            if self._flows[index].writer != unit:
+                self._readers_on[index][left] -= 1
+                self._readers_on[index][device] += 1
+            self._charge(index, 1)
+        return left
+
+    def _charge(self, index: int, sign: int) -> None:
+        flow = self._flows[index]
+        home = OUTSIDE if flow.writer == OUTSIDE else self.labels[flow.writer]
+        ends = [device for device, count in enumerate(self._readers_on[index]) if count and device != home]
+        if home != OUTSIDE and (ends or flow.returned):
+            ends.append(home)
+        for device in ends:
+            link = self._links[device]
+            self.stages[device] += sign * (link.per_value + link.per_byte * flow.nbytes)
