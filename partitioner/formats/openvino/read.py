@@ -1,0 +1,132 @@
+"""An OpenVINO model into the format-neutral graph."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import openvino as ov
+import openvino.opset13 as ops
+
+from ...graph import Fate
+from .load import fix_inputs, load_model
+from .source import OpenVinoSource
+from .values import to_constant
+from .variables import Variable, lift_variables
+from .walk import Names, copy_runtime_options, redirect
+
+_NOT_NODES = ("Parameter", "Constant", "Result")
+
+
+def read_openvino(
+    model: Any,
+    shapes: Mapping[str, Any] | None = None,
+    constants: Mapping[str, Any] | None = None,
+    core: ov.Core | None = None,
+) -> OpenVinoSource:
+    """Read an `openvino.Model`, which stays untouched and shares its weights, or an IR file. O(V + E).
+
+    A node's name is its friendly name, numbered where an earlier node has the same.
+    """
+    private = load_model(model, core)
+    names = name_nodes(private)
+    fix_inputs(private, shapes or {}, constants or {})
+    fates: dict[str, Fate] = {}
+    variables = lift_variables(private, names, fates)
+    return prepare(private, private.get_parameters(), variables, names, fates)
+
+
+def unique_names(nodes: Sequence[ov.Node]) -> tuple[list[str], Names]:
+    """The name that each of a model's ordered `nodes` has in its graph. Computing nodes choose first."""
+    friendly = [node.get_friendly_name() or node.get_type_name() for node in nodes]
+    names = Names(frozenset(friendly))
+    for at in sorted(range(len(nodes)), key=lambda at: nodes[at].get_type_name() in _NOT_NODES):
+        friendly[at] = names.take(friendly[at])
+    return friendly, names
+
+
+def name_nodes(model: ov.Model) -> Names:
+    """Give each node of `model` its unique name."""
+    nodes = model.get_ordered_ops()
+    chosen, names = unique_names(nodes)
+    for node, name in zip(nodes, chosen, strict=True):
+        node.set_friendly_name(name)
+    return names
+
+
+def prepare(
+    model: ov.Model,
+    inputs: Sequence[ov.Node],
+    variables: Sequence[Variable],
+    names: Names,
+    fates: dict[str, Fate],
+) -> OpenVinoSource:
+    """The source of a private, uniquely named `model` whose `variables` have been lifted."""
+    before = {node.get_friendly_name(): node.get_type_name() for node in model.get_ordered_ops()}
+    signature = _name_ports(inputs, model.get_results(), names)
+    results = [
+        *model.get_results(),
+        *(ops.result(v.written, name=names.take(f"{v.name}/next")) for v in variables),
+    ]
+    parameters = [*inputs, *(variable.read for variable in variables)]
+    stateless = ov.Model(results, parameters, model.get_friendly_name())
+    if variables:
+        stateless.validate_nodes_and_infer_types()
+    _fold_known_sizes(stateless, fates)
+    kept = {node.get_friendly_name() for node in stateless.get_ordered_ops()}
+    for name, op in before.items():
+        if name not in kept and op not in _NOT_NODES:
+            fates.setdefault(name, Fate(op, "unused", "no output and no variable depends on its values"))
+    copy_runtime_options(model, stateless)
+    return OpenVinoSource(stateless, signature, variables, fates)
+
+
+def _name_ports(inputs: Sequence[ov.Node], results: Sequence[ov.Node], names: Names) -> list[str]:
+    """One name for each input, then for each output. An output's value is copied if it has another."""
+    ports = Names()
+    output_names = {name for result in results for name in result.output(0).names}
+    named: dict[tuple[int, int], str] = {}
+    chosen = []
+    for port in (parameter.output(0) for parameter in inputs):
+        wanted = min(port.names - output_names or port.names, default=port.node.friendly_name)
+        chosen.append(named.setdefault((port.node.get_instance_id(), 0), ports.take(wanted)))
+    for result in results:
+        value, own = result.input_value(0), result.output(0).names
+        key = (value.node.get_instance_id(), value.index)
+        if key in named and (not own or named[key] in own):
+            chosen.append(named[key])
+            continue
+        chosen.append(ports.take(min(own, default=value.node.friendly_name)))
+        if key in named:
+            copy = ops.convert(value, value.get_element_type(), name=names.take(f"{chosen[-1]}/copy"))
+            result.set_argument(0, copy.output(0))
+        named.setdefault(key, chosen[-1])
+    return chosen
+
+
+def _fold_known_sizes(model: ov.Model, fates: dict[str, Fate]) -> None:
+    """Replace reads of static dimensions by constants, which no cut can hide from shape inference."""
+    for node in model.get_ordered_ops():
+        op = node.get_type_name()
+        sizes = _known_sizes(node) if op in ("ShapeOf", "Gather") else None
+        if sizes is not None:
+            name = node.get_friendly_name()
+            constant = to_constant(sizes.astype(node.get_output_element_type(0).to_dtype()), f"{name}/value")
+            redirect(node.output(0), constant.output(0))
+            fates[name] = Fate(op, "folded", "the dimensions that it reads are static")
+
+
+def _known_sizes(node: ov.Node) -> np.ndarray | None:
+    measure, picked = node, None
+    if node.get_type_name() == "Gather":
+        measure, picked = node.input_value(0).get_node(), node.input_value(1).get_node()
+        if measure.get_type_name() != "ShapeOf" or not isinstance(picked, ov.op.Constant):
+            return None
+    shape = measure.get_input_partial_shape(0)
+    if shape.rank.is_dynamic:
+        return None
+    sizes = np.array([dim.get_length() if dim.is_static else -1 for dim in shape], np.int64)
+    if picked is not None:
+        if not ((-len(sizes) <= picked.data) & (picked.data < len(sizes))).all():
+            return None
+        sizes = np.asarray(sizes[picked.data])
+    return sizes if (sizes >= 0).all() else None

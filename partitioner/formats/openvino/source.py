@@ -1,0 +1,232 @@
+"""A prepared OpenVINO model, as planning sees it."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openvino as ov
+
+from runtime import Submodel
+
+from ...graph import ABSENT, Fate, Graph, State
+from ..source import ports
+from .extract import extract, restore_shapes
+from .identity import node_signatures, plain_attributes
+from .load import complaint
+from .values import to_array, value_type
+from .variables import Variable
+from .walk import Names, nested
+
+SMALL_BYTES = 4096
+"""A constant up to this size may be read while planning."""
+
+_RANDOM = frozenset({"RandomUniform", "Multinomial"})
+
+
+class OpenVinoSource:
+    """Owns a stateless `model` with unique node names, whose last ports are those of `variables`."""
+
+    format = "openvino"
+
+    def __init__(
+        self,
+        model: ov.Model,
+        port_names: Sequence[str],
+        variables: Sequence[Variable],
+        fates: dict[str, Fate],
+    ) -> None:
+        self._model = model
+        self._lock = threading.Lock()  # A cut rewires the model for a moment.
+        self._nodes: list[ov.Node] = []
+        self._values: list[ov.Output] = []
+        self.graph = self._index(port_names, variables, fates)
+        self._initial = {s.read: v.initial for s, v in zip(self.graph.states, variables, strict=True)}
+        self._small: dict[int, np.ndarray | None] = {}
+
+    def _index(
+        self, port_names: Sequence[str], variables: Sequence[Variable], fates: dict[str, Fate]
+    ) -> Graph:
+        first_value: dict[int, int] = {}
+
+        def ids(values: Sequence[ov.Output]) -> tuple[int, ...]:
+            return tuple(first_value[v.get_node().get_instance_id()] + v.get_index() for v in values)
+
+        reads, writes, copied = [], [], []
+        constant: list[bool] = []
+        for node in self._model.get_ordered_ops():
+            if isinstance(node, ov.op.Result):
+                continue
+            start = first_value[node.get_instance_id()] = len(self._values)
+            self._values.extend(node.outputs())
+            fixed = isinstance(node, ov.op.Constant)
+            if not fixed and not isinstance(node, ov.op.Parameter):
+                read = ids(node.input_values())
+                fixed = bool(read) and all(constant[value] for value in read) and _repeatable(node)
+                self._nodes.append(node)
+                reads.append(read)
+                writes.append(tuple(range(start, len(self._values))))
+                copied.append(fixed)
+            constant.extend([fixed] * (len(self._values) - start))
+
+        inputs = ids(self._model.inputs)
+        outputs = ids([result.input_value(0) for result in self._model.get_results()])
+        shown_in, shown_out = len(inputs) - len(variables), len(outputs) - len(variables)
+        names = [node.get_friendly_name() for node in self._nodes]
+        return Graph(
+            names=names,
+            ops=[node.get_type_name() for node in self._nodes],
+            reads=reads,
+            writes=writes,
+            copied=copied,
+            origins=names,
+            value_names=self._name_values(
+                dict(zip(inputs[:shown_in] + outputs[:shown_out], port_names, strict=True))
+            ),
+            types=[value_type(value) for value in self._values],
+            constant=constant,
+            inputs=list(inputs),
+            outputs=list(outputs),
+            attributes=lambda node: plain_attributes(self._nodes[node]),
+            small_constant=self._small_constant,
+            fates=fates,
+            states=tuple(map(State, [v.name for v in variables], inputs[shown_in:], outputs[shown_out:])),
+        )
+
+    def _name_values(self, fixed: Mapping[int, str]) -> list[str]:
+        """Leave each value with one name of its own, by which submodels are stitched and merged."""
+        names = Names()
+        for name in dict.fromkeys(fixed.values()):
+            names.take(name)
+        chosen = []
+        for at, value in enumerate(self._values):
+            name = fixed.get(at)
+            if name is None:
+                stem, index = value.get_node().get_friendly_name(), value.get_index()
+                name = names.take(min(value.get_names(), default=f"{stem}:{index}" if index else stem))
+            value.set_names({name})
+            chosen.append(name)
+        return chosen
+
+    def _extract(self, nodes: Sequence[int], inputs: Sequence[int], outputs: Sequence[int]) -> ov.Model:
+        graph = self.graph
+        entering = {value: at for at, value in enumerate(inputs)}
+        edges = [
+            (self._nodes[node].input(port), entering[value])
+            for node in nodes
+            for port, value in enumerate(graph.reads[node])
+            if value in entering
+        ]
+        with self._lock:
+            model = extract(
+                self._model,
+                [(graph.value_names[value], self._values[value]) for value in inputs],
+                edges,
+                [(graph.value_names[value], self._values[value]) for value in outputs],
+            )
+        # Only a scalar or a vector can have carried a shape across the cut.
+        if any(len(graph.types[v].shape or ()) < 2 and graph.producer[v] != ABSENT for v in inputs):
+            restore_shapes(model, {graph.names[n]: [graph.types[v] for v in graph.writes[n]] for n in nodes})
+        return model
+
+    def cut(self, nodes: Sequence[int], inputs: Sequence[int], outputs: Sequence[int]) -> Submodel:
+        model = self._extract(nodes, inputs, outputs)
+        return Submodel(self.format, model, ports(self.graph, inputs), ports(self.graph, outputs))
+
+    def probe(self, units: Sequence[Sequence[int]], lean: bool) -> Submodel:
+        graph = self.graph
+        parameters, results = [], []
+        all_inputs: list[int] = []
+        all_outputs: list[int] = []
+        names = Names()
+        for name in graph.names:
+            names.take(name)
+        for unit in units:
+            members = [*graph.copies_for(unit), *unit]
+            inputs = graph.boundary(unit)[0]
+            if lean:
+                inputs += {v: None for n in members for v in graph.reads[n] if self._is_large_weight(v)}
+            outputs = [value for node in unit for value in graph.writes[node]]
+            model = self._extract(members, inputs, outputs)
+            own = {graph.names[node] for node in unit}
+            for node in model.get_ordered_ops():  # A device answers by name, so copies must not share one.
+                if node.get_friendly_name() not in own:
+                    node.set_friendly_name(names.take(node.get_friendly_name()))
+                for value in node.outputs():
+                    value.set_names(set())
+            parameters += model.get_parameters()
+            results += model.get_results()
+            all_inputs += inputs
+            all_outputs += outputs
+        whole = ov.Model(results, parameters, "probe")
+        return Submodel(self.format, whole, ports(graph, all_inputs), ports(graph, all_outputs))
+
+    def _is_large_weight(self, value: int) -> bool:
+        graph = self.graph
+        return (
+            graph.constant[value]
+            and graph.producer[value] == ABSENT
+            and graph.types[value].nbytes > SMALL_BYTES
+        )
+
+    @cached_property
+    def _signatures(self) -> list[str]:
+        with self._lock:
+            return node_signatures(self.graph, self._nodes, self._values)
+
+    def signature(self, node: int) -> str:
+        return self._signatures[node]
+
+    def constant(self, value: int) -> np.ndarray:
+        if value in self._initial:
+            return self._initial[value]
+        if self.graph.producer[value] == ABSENT:
+            return to_array(self._values[value].get_node().get_tensor_view())
+        model = self._extract([], [], [value])
+        result = ov.Tensor(model.output(0).element_type, model.output(0).partial_shape.get_min_shape())
+        with suppress(RuntimeError):
+            if model.evaluate([result], []):
+                return to_array(result)
+        # Some ops have no evaluator outside the plugins.
+        request = (
+            ov.Core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}).create_infer_request()
+        )
+        request.infer()
+        return to_array(request.get_output_tensor(0)).copy()
+
+    def _small_constant(self, value: int) -> np.ndarray | None:
+        graph = self.graph
+        if value not in self._small:
+            producer = graph.producer[value]
+            small = graph.constant[value]
+            if small:
+                chain = [] if producer == ABSENT else [producer, *graph.copies_for([producer])]
+                types = [graph.types[v] for v in (value, *(v for node in chain for v in graph.reads[node]))]
+                small = all(t.static and t.nbytes <= SMALL_BYTES and t.dtype not in _OPAQUE for t in types)
+            self._small[value] = self.constant(value) if small else None
+        return self._small[value]
+
+    def has_default(self, value: int) -> bool:
+        return value in self._initial
+
+    def write(self, submodel: Submodel, stem: Path) -> Path:
+        path = stem.with_name(f"{stem.name}.xml")
+        try:
+            ov.serialize(submodel.model, path, path.with_suffix(".bin"))
+        except RuntimeError as error:
+            raise OSError(f"Cannot write {str(path)!r}: {complaint(error)}") from error
+        return path
+
+
+_OPAQUE = (None, "nf4", "u1", "u3", "u6")
+
+
+def _repeatable(node: ov.Node) -> bool:
+    """Whether `node` is known to give the same values each time. Nothing is known of extensions."""
+    return all(
+        each.get_type_name() not in _RANDOM and each.get_type_info().version_id.startswith("opset")
+        for each in (node, *nested(node))
+    )

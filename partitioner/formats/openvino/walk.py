@@ -1,0 +1,54 @@
+"""The nodes of an OpenVINO model, those in bodies too."""
+
+from collections.abc import Iterator
+
+import openvino as ov
+
+
+def bodies(node: ov.Node) -> list[ov.Model]:
+    """The bodies of an If, a Loop or a TensorIterator."""
+    if isinstance(node, ov.op.if_op):
+        return [node.get_then_body(), node.get_else_body()]
+    if isinstance(node, ov.op.loop | ov.op.tensor_iterator):
+        return [node.get_function()]
+    return []
+
+
+def nested(node: ov.Node) -> Iterator[ov.Node]:
+    """Every node in the bodies of `node`, at any depth, in a fixed order."""
+    pending = bodies(node)
+    while pending:
+        for inner in pending.pop().get_ordered_ops():
+            yield inner
+            pending.extend(bodies(inner))
+
+
+def redirect(old: ov.Output, new: ov.Output) -> None:
+    """Make the readers of `old` read `new`. Unlike `Output.replace`, this moves no names."""
+    for reader in old.get_target_inputs():
+        reader.replace_source_output(new)
+
+
+def copy_runtime_options(model: ov.Model, to: ov.Model) -> None:
+    """Pass on the settings that a model holds for the plugins, such as its activation scale."""
+    if model.has_rt_info("runtime_options"):
+        for key in model.get_rt_info("runtime_options").astype(dict):
+            path = ["runtime_options", key]
+            to.set_rt_info(model.get_rt_info(path).astype(str), path)
+
+
+class Names:
+    """Hands out names, each once: a second `x` becomes `x_2`."""
+
+    def __init__(self, reserved: frozenset[str] = frozenset()) -> None:
+        self._reserved = reserved
+        self._uses: dict[str, int] = {}
+
+    def take(self, wanted: str) -> str:
+        """`wanted` itself, or a numbered form of it that is neither taken nor reserved."""
+        name = wanted
+        while name in self._uses or (name != wanted and name in self._reserved):
+            self._uses[wanted] += 1
+            name = f"{wanted}_{self._uses[wanted]}"
+        self._uses[name] = 1
+        return name
