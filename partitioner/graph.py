@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -103,6 +103,8 @@ class Graph:
     small_constant: Callable[[int], np.ndarray | None]
     """The content of a value, if it is a constant small enough to read while planning."""
     fates: Mapping[str, Fate] = field(default_factory=dict)
+    nested: Mapping[int, Sequence[tuple[str, str]]] = field(default_factory=dict)
+    """For each node that has bodies, the name and op of every node inside them."""
     states: tuple[State, ...] = ()
 
     def __len__(self) -> int:

@@ -1,0 +1,225 @@
+"""A prepared ONNX model as a graph, and the cutting of submodels from it."""
+
+import hashlib
+from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, ModelProto, NodeProto, TypeProto, helper
+
+from runtime import Port, Submodel
+
+from ...errors import ModelError
+from ...graph import ABSENT, Graph, ValueType
+from ...passes.facts import Fact
+from ...passes.infer import schema_of
+from ...passes.inline import History
+from ..source import ports
+from .save import save_model
+from .types import type_proto
+from .walk import all_nodes, bodies, opsets, reads, rename
+from .weights import tensor_array
+
+_LEAN_BYTES = 2**16
+_PLAIN = {getattr(AttributeProto, kind) for kind in ("FLOAT", "INT", "STRING", "FLOATS", "INTS", "STRINGS")}
+
+
+class OnnxSource:
+    """See `Source`. `model` is as `propagate` leaves it, and nobody may change it afterwards."""
+
+    format = "onnx"
+
+    def __init__(self, model: ModelProto, facts: Mapping[str, Fact], history: History) -> None:
+        self.model, self.facts, self.history = model, facts, history
+        self.nodes: list[NodeProto] = list(model.graph.node)
+        self._opsets = opsets(model)
+        self._weights = {tensor.name: tensor for tensor in model.graph.initializer}
+        self._digests: dict[Hashable, str] = {}
+        self._copies: dict[int, str] = {}
+        self.graph = self._graph()
+        for node, copied in enumerate(self.graph.copied):  # In order, so that long chains need no recursion.
+            if copied:
+                self._copies[node] = self.signature(node)
+
+    def _graph(self) -> Graph:
+        top, nodes = self.model.graph, self.nodes
+        inputs = list(dict.fromkeys(value.name for value in top.input))
+        for name in inputs:
+            if self.facts[name].type.dtype is None:
+                raise ModelError(f"Input {name!r} has no element type. Export the model again.")
+        written = [list(node.output) for node in nodes]
+        value_names = [*dict.fromkeys([*inputs, *self._weights]), *(n for each in written for n in each if n)]
+        ids = {name: value for value, name in enumerate(value_names)} | {"": ABSENT}
+        known = [self.facts[name] for name in value_names]
+        writes = [tuple([ids[name] for name in each]) for each in written]
+        names = [node.name for node in nodes]
+        return Graph(
+            names=names,
+            ops=[node.op_type for node in nodes],
+            reads=[tuple([ids[name] for name in reads(node)]) for node in nodes],
+            writes=writes,
+            copied=[known[max(each)].constant for each in writes],
+            origins=[self.history.origins.get(name, name) for name in names],
+            value_names=value_names,
+            types=[fact.type for fact in known],
+            constant=[fact.constant for fact in known],
+            inputs=[ids[name] for name in inputs],
+            outputs=[ids[value.name] for value in top.output],
+            attributes=self._attributes,
+            small_constant=lambda value: known[value].small(),
+            fates=self.history.fates,
+            nested={
+                index: [(inner.name, inner.op_type) for inner in all_nodes([node])][1:]
+                for index, node in enumerate(nodes)
+                if bodies(node)
+            },
+        )
+
+    def _attributes(self, node: int) -> dict[str, Any]:
+        return plain_attributes(self.nodes[node], self._opsets)
+
+    def cut(self, nodes: Sequence[int], inputs: Sequence[int], outputs: Sequence[int]) -> Submodel:
+        model = self._empty()
+        self._add(model, nodes, inputs, outputs, "", lean=False)
+        return Submodel("onnx", model, ports(self.graph, inputs), ports(self.graph, outputs))
+
+    def probe(self, units: Sequence[Sequence[int]], lean: bool) -> Submodel:
+        model = self._empty()
+        entering: list[Port] = []
+        leaving: list[Port] = []
+        for index, unit in enumerate(units):
+            suffix = f"#{index}" if len(units) > 1 else ""
+            inputs, needed = self.graph.boundary(unit)
+            # What stays inside a unit may be of a kind that the device cannot hand out.
+            tensors = [v for n in unit for v in self.graph.writes[n] if v != ABSENT and self._is_plain(v)]
+            outputs = list(dict.fromkeys([*needed, *tensors]))
+            inputs += self._add(model, unit, inputs, outputs, suffix, lean)
+            for found, values in ((entering, inputs), (leaving, outputs)):
+                found += [Port(p.name + suffix, p.dtype, p.shape, p.kind) for p in ports(self.graph, values)]
+        return Submodel("onnx", model, tuple(entering), tuple(leaving))
+
+    def _is_plain(self, value: int) -> bool:
+        known = self.graph.types[value]
+        return known.kind == "tensor" and known.dtype is not None and known.shape is not None
+
+    def _empty(self) -> ModelProto:
+        model = ModelProto(ir_version=self.model.ir_version, opset_import=self.model.opset_import)
+        model.producer_name = "partitioner"
+        model.graph.name = self.model.graph.name or "graph"
+        return model
+
+    def _add(
+        self,
+        model: ModelProto,
+        nodes: Sequence[int],
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        suffix: str,
+        lean: bool,
+    ) -> list[int]:
+        """Append nodes, their constants and their ports. Gives the weights that became inputs."""
+        graph, target = self.graph, model.graph
+        members = sorted({*nodes, *graph.copies_for(nodes)})
+        read = dict.fromkeys(v for node in members for v in graph.reads[node] if v != ABSENT)
+        written = [v for node in members for v in graph.writes[node] if v != ABSENT]
+        names = {v: graph.value_names[v] + suffix for v in (*inputs, *read, *written)}
+        renamed = {graph.value_names[v]: name for v, name in names.items()} if suffix else {}
+        for node in members:
+            copy = target.node.add()
+            copy.CopyFrom(self.nodes[node])
+            if suffix:
+                rename(copy, renamed)
+                copy.name += suffix if graph.copied[node] else ""
+        blanked = []
+        for value in read:
+            if graph.constant[value] and graph.producer[value] == ABSENT:
+                if lean and graph.types[value].nbytes > _LEAN_BYTES:
+                    blanked.append(value)
+                    continue
+                weight = target.initializer.add()
+                weight.CopyFrom(self._weights[graph.value_names[value]])
+                weight.name = names[value]
+        leaving = set(outputs)
+        inside = [value for value in written if value not in leaving and self._is_plain(value)]
+        for field, values in (("input", [*inputs, *blanked]), ("output", outputs), ("value_info", inside)):
+            for value in values:
+                declared = getattr(target, field).add(name=names[value])
+                if (proto := self._type(value)).WhichOneof("value"):
+                    declared.type.CopyFrom(proto)
+        return blanked
+
+    def _type(self, value: int) -> TypeProto:
+        """Only the model's inputs keep the names of dimensions: a runtime trusts equal names blindly."""
+        fact = self.facts[self.graph.value_names[value]]
+        if fact.container is not None or value < len(self.graph.inputs):
+            return fact.proto
+        return _tensor_type(_anonymous(fact.type))
+
+    def signature(self, node: int) -> str:
+        graph, proto = self.graph, self.nodes[node]
+        read = graph.reads[node]
+        first = {value: position for position, value in enumerate(read)}
+        key = (
+            proto.domain,
+            graph.ops[node],
+            self._opsets.get(proto.domain),
+            self.model.ir_version,
+            tuple([hashlib.sha256(attribute.SerializeToString()).digest() for attribute in proto.attribute]),
+            tuple([(first[value], self._look(value)) for value in read]),
+            tuple(
+                [None if value == ABSENT else _anonymous(graph.types[value]) for value in graph.writes[node]]
+            ),
+        )
+        if key not in self._digests:
+            self._digests[key] = hashlib.sha256(repr(key).encode()).hexdigest()[:32]
+        return self._digests[key]
+
+    def _look(self, value: int) -> Hashable:
+        """How an input looks to a device: its type, and its content where that may be a setting."""
+        if value == ABSENT:
+            return None
+        graph = self.graph
+        known = graph.types[value]
+        if not graph.constant[value]:
+            return _anonymous(known)
+        if (producer := graph.producer[value]) != ABSENT:
+            return self._copies[producer], graph.writes[producer].index(value)
+        setting = known.nbytes <= (512 if known.dtype in ("int64", "int32") else 32)
+        content = graph.small_constant(value) if setting else None
+        return known, None if content is None else repr(content.tolist())
+
+    def constant(self, value: int) -> np.ndarray:
+        return tensor_array(self._weights[self.graph.value_names[value]])
+
+    def has_default(self, value: int) -> bool:
+        return self.graph.value_names[value] in self._weights
+
+    def write(self, submodel: Submodel, stem: Path) -> Path:
+        return save_model(submodel.model, stem.with_name(f"{stem.name}.onnx"))
+
+
+def plain_attributes(node: NodeProto, versions: Mapping[str, int]) -> dict[str, Any]:
+    """The numbers and texts among the attributes of `node`, over its schema's defaults."""
+    schema = schema_of(node.domain, node.op_type, versions.get(node.domain, 1))
+    defaults = [attribute.default_value for attribute in schema.attributes.values()] if schema else []
+    found = {}
+    for attribute in (*defaults, *node.attribute):
+        if attribute.type in _PLAIN:
+            value = helper.get_attribute_value(attribute)
+            found[attribute.name] = tuple(map(_text, value)) if isinstance(value, list) else _text(value)
+    return found
+
+
+def _text(value: Any) -> Any:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _anonymous(known: ValueType) -> ValueType:
+    if known.shape is None or str not in map(type, known.shape):
+        return known
+    return ValueType(known.dtype, tuple(d if isinstance(d, int) else None for d in known.shape), known.kind)
+
+
+_tensor_type = lru_cache(4096)(type_proto)
