@@ -3,16 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
 
 from ...graph import Fate
 from .load import fix_inputs, load_model
+from .sizes import fold_known_sizes
 from .source import OpenVinoSource
-from .values import to_constant
 from .variables import Variable, lift_variables
-from .walk import Names, copy_runtime_options, redirect
+from .walk import Names, copy_runtime_options
 
 _NOT_NODES = ("Parameter", "Constant", "Result")
 
@@ -71,7 +70,7 @@ def prepare(
     stateless = ov.Model(results, parameters, model.get_friendly_name())
     if variables:
         stateless.validate_nodes_and_infer_types()
-    _fold_known_sizes(stateless, fates)
+    fold_known_sizes(stateless, fates)
     kept = {node.get_friendly_name() for node in stateless.get_ordered_ops()}
     for name, op in before.items():
         if name not in kept and op not in _NOT_NODES:
@@ -101,32 +100,3 @@ def _name_ports(inputs: Sequence[ov.Node], results: Sequence[ov.Node], names: Na
             result.set_argument(0, copy.output(0))
         named.setdefault(key, chosen[-1])
     return chosen
-
-
-def _fold_known_sizes(model: ov.Model, fates: dict[str, Fate]) -> None:
-    """Replace reads of static dimensions by constants, which no cut can hide from shape inference."""
-    for node in model.get_ordered_ops():
-        op = node.get_type_name()
-        sizes = _known_sizes(node) if op in ("ShapeOf", "Gather") else None
-        if sizes is not None:
-            name = node.get_friendly_name()
-            constant = to_constant(sizes.astype(node.get_output_element_type(0).to_dtype()), f"{name}/value")
-            redirect(node.output(0), constant.output(0))
-            fates[name] = Fate(op, "folded", "the dimensions that it reads are static")
-
-
-def _known_sizes(node: ov.Node) -> np.ndarray | None:
-    measure, picked = node, None
-    if node.get_type_name() == "Gather":
-        measure, picked = node.input_value(0).get_node(), node.input_value(1).get_node()
-        if measure.get_type_name() != "ShapeOf" or not isinstance(picked, ov.op.Constant):
-            return None
-    shape = measure.get_input_partial_shape(0)
-    if shape.rank.is_dynamic:
-        return None
-    sizes = np.array([dim.get_length() if dim.is_static else -1 for dim in shape], np.int64)
-    if picked is not None:
-        if not ((-len(sizes) <= picked.data) & (picked.data < len(sizes))).all():
-            return None
-        sizes = np.asarray(sizes[picked.data])
-    return sizes if (sizes >= 0).all() else None

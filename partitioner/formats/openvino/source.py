@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import openvino as ov
@@ -103,10 +102,9 @@ class OpenVinoSource:
             names.take(name)
         chosen = []
         for at, value in enumerate(self._values):
-            name = fixed.get(at)
-            if name is None:
-                stem, index = value.get_node().get_friendly_name(), value.get_index()
-                name = names.take(min(value.get_names(), default=f"{stem}:{index}" if index else stem))
+            stem, index = value.get_node().get_friendly_name(), value.get_index()
+            unnamed = f"{stem}:{index}" if index else stem
+            name = fixed[at] if at in fixed else names.take(min(value.get_names(), default=unnamed))
             value.set_names({name})
             chosen.append(name)
         return chosen
