@@ -1,5 +1,23 @@
-"""Devices and execution. Importing this loads no inference runtime."""
+"""Devices and execution. Importing this loads no inference runtime, and turns their telemetry off."""
+
+import os
 
 from .contract import Backend, Executable, Port, Refusal, Submodel, Traits, Tuning, Unavailable
+from .registry import discover, known_devices, open_backend
 
-__all__ = ["Backend", "Executable", "Port", "Refusal", "Submodel", "Traits", "Tuning", "Unavailable"]
+os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+__all__ = [
+    "Backend",
+    "Executable",
+    "Port",
+    "Refusal",
+    "Submodel",
+    "Traits",
+    "Tuning",
+    "Unavailable",
+    "discover",
+    "known_devices",
+    "open_backend",
+]

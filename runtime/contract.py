@@ -15,6 +15,11 @@ class Port:
     shape: tuple[int | str | None, ...] | None
     kind: str = "tensor"
 
+    @property
+    def static(self) -> bool:
+        """Whether this is a tensor whose every dimension is known."""
+        return self.kind == "tensor" and self.shape is not None and all(type(d) is int for d in self.shape)
+
 
 @dataclass(frozen=True, eq=False)
 class Submodel:
@@ -33,11 +38,19 @@ class Submodel:
 class Refusal(Exception):
     """A device will not take a submodel. The message is in the runtime's words, where it has any.
 
-    `nodes` names the nodes at fault if the runtime tells them; otherwise the caller must bisect.
+    `nodes` names the nodes at fault if the runtime tells them; otherwise the caller must bisect. There
+    may be more at fault than it names. `reasons` has each one's own words, where they differ.
     """
 
-    def __init__(self, reason: str, nodes: Sequence[str] = (), out_of_memory: bool = False) -> None:
+    def __init__(
+        self,
+        reason: str,
+        nodes: Sequence[str] = (),
+        out_of_memory: bool = False,
+        reasons: Mapping[str, str] | None = None,
+    ) -> None:
         super().__init__(reason)
+        self.reasons = dict(reasons or {})
         self.nodes = tuple(nodes)
         self.out_of_memory = out_of_memory
 
@@ -85,7 +98,11 @@ class Tuning:
 
 
 class Executable(Protocol):
-    """A compiled submodel."""
+    """A compiled submodel.
+
+    A tensor is a numpy array: strings are objects, and narrow types such as bfloat16 and int4 are those
+    of ml_dtypes. A sequence is a list, a map a dict, and an empty optional None.
+    """
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         """Outputs by position. Safe from several threads; inputs are only read, results are the caller's."""

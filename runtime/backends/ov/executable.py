@@ -1,0 +1,81 @@
+"""Run a compiled OpenVINO model."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import openvino as ov
+
+from ...contract import Port, Submodel
+from ...tensors import is_narrow, numpy_type, pack, unpack
+
+# The native call. `InferRequest.infer` adds some 20 microseconds of Python to it.
+_infer = ov._pyopenvino.InferRequest.infer
+
+
+class OvExecutable:
+    """A compiled model, with as many infer requests as calls have ever been in flight at once."""
+
+    def __init__(self, compiled: ov.CompiledModel, submodel: Submodel, weights: list[np.ndarray]) -> None:
+        self.compiled, self._weights = compiled, weights
+        self._idle: list[ov.InferRequest] = []
+        self._wrappers = [
+            _wrapper(port, made.element_type)
+            for port, made in zip(submodel.inputs, compiled.inputs, strict=True)
+        ]
+        self._converted = [
+            (position, port)
+            for position, (port, made) in enumerate(zip(submodel.outputs, compiled.outputs, strict=True))
+            if not _shares_layout(port, made.element_type)
+        ]
+        self._outputs = len(submodel.outputs)
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        request = self._request()
+        tensors = {index: wrap(inputs[index]) for index, wrap in enumerate(self._wrappers)}
+        results = list(_infer(request, tensors, False, True).values())
+        if len(results) != self._outputs:
+            # Outputs that are one tensor share a key.
+            results = [_copy(tensor) for tensor in request.output_tensors]
+        for position, port in self._converted:
+            results[position] = _convert(results[position], request.get_output_tensor(position), port)
+        self._idle.append(request)
+        return results
+
+    def _request(self) -> ov.InferRequest:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self.compiled.create_infer_request()
+
+
+def _shares_layout(port: Port, element: ov.Type) -> bool:
+    if port.dtype is None:
+        return element != ov.Type.string
+    return port.dtype != "string" and not is_narrow(port.dtype) and element.to_dtype() == port.dtype
+
+
+def _wrapper(port: Port, element: ov.Type) -> Callable[[np.ndarray], ov.Tensor]:
+    if element == ov.Type.string:
+        return lambda array: ov.Tensor(array.astype(str))
+    if is_narrow(port.dtype):
+        return lambda array: ov.Tensor(pack(array), array.shape, element)
+    return partial(_share, element, element.to_dtype())
+
+
+def _share(element: ov.Type, dtype: np.dtype, array: np.ndarray) -> ov.Tensor:
+    """A tensor over the memory of `array`, read-only or not. A strided one is copied."""
+    if not array.size:
+        return ov.Tensor(element, array.shape)
+    return ov.Tensor(np.asarray(array, dtype, "C"), array.shape, element)
+
+
+def _copy(tensor: ov.Tensor) -> np.ndarray:
+    return tensor.str_data if tensor.element_type == ov.Type.string else tensor.data.copy()
+
+
+def _convert(array: np.ndarray, tensor: ov.Tensor, port: Port) -> np.ndarray:
+    if port.dtype is not None and is_narrow(port.dtype):
+        return unpack(array, port.dtype, tuple(tensor.shape))
+    return array.astype(numpy_type(port.dtype or "string"))

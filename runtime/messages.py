@@ -1,0 +1,89 @@
+"""What runtimes say: their errors without the source locations, and their chatter off the terminal."""
+
+import ctypes
+import os
+import re
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+from .contract import Refusal
+
+_LONGEST = 400
+_NOISE = re.compile(
+    "|".join(
+        [
+            r"\[ONNXRuntimeError\] : \d+ : \w+ : ",
+            r"Exception from \S+:\d+:",
+            r"Check '.*?' failed at \S+:\d+:?",
+            r"While validating node '.*?' with friendly_name '.*?':",
+            # A location, then perhaps the C++ signature of the function there.
+            r"\S+\.(?:cc|cpp|cu|h|hpp):\d+:?(?: (?:[\w:<>&*,]+ ){0,4}?[\w:<>~]+\(.*?\)(?: const)?"
+            r"(?: \[with .*?\])?(?= ))?",
+            r"FrontEnd API failed with \w+:",
+            r"Exception during initialization:",
+            r"This is an invalid model\.",
+        ]
+    )
+)
+_NO_MEMORY = re.compile(
+    r"bad[_ ]alloc|out[_ ]?of[_ ]?(?:\w+[_ ])?(?:memory|resources)|(?:failed to|cannot) allocate"
+    r"|allocation_failure|exceeded max size of memory",
+    re.IGNORECASE,
+)
+_redirecting = threading.Lock()
+
+
+def plain_words(error: BaseException | str) -> str:
+    """An error of a runtime as one short line."""
+    words = " ".join(_NOISE.sub(" ", str(error)).split())
+    words = words or " ".join(str(error).split()) or type(error).__name__
+    return words if len(words) <= _LONGEST else words[: _LONGEST - 3] + "..."
+
+
+def lacks_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
+
+
+def refusal_from(error: Exception, mention: re.Pattern[str], nodes: Mapping[str, str]) -> Refusal:
+    """`error` as a refusal. It blames the first `mention` that is a key of `nodes`, on that key's value."""
+    if lacks_memory(error):
+        return Refusal(plain_words(error), out_of_memory=True)
+    names = (name for match in mention.finditer(str(error)) for name in match.groups())
+    return Refusal(plain_words(error), [nodes[name] for name in names if name in nodes][:1])
+
+
+@contextmanager
+def captured_output() -> Iterator[list[str]]:
+    """Divert the process's standard output and error, for drivers that print as they load.
+
+    The list that this gives is filled with the lines on leaving. Other threads are diverted too, so
+    keep the block short.
+    """
+    lines: list[str] = []
+    with _redirecting, tempfile.TemporaryFile() as sink:
+        _flush()
+        saved = {}
+        for descriptor in (1, 2):
+            with suppress(OSError):
+                saved[descriptor] = os.dup(descriptor)
+                os.dup2(sink.fileno(), descriptor)
+        try:
+            yield lines
+        finally:
+            _flush()
+            for descriptor, original in saved.items():
+                os.dup2(original, descriptor)
+                os.close(original)
+            sink.seek(0)
+            lines.extend(sink.read().decode(errors="replace").splitlines())
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError, OSError, ValueError):
+            stream.flush()
+    if os.name == "posix":
+        ctypes.CDLL(None).fflush(None)

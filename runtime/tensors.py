@@ -1,0 +1,42 @@
+"""Element types, and the packed form in which runtimes hold those that numpy lacks."""
+
+from functools import cache
+
+import ml_dtypes
+import numpy as np
+
+_PACKED_BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
+
+
+@cache
+def numpy_type(dtype: str) -> np.dtype:
+    """The numpy type for a port's `dtype`."""
+    return np.dtype(object if dtype == "string" else getattr(ml_dtypes, dtype, dtype))
+
+
+def is_narrow(dtype: str | None) -> bool:
+    """Whether this is a type of ml_dtypes, which the runtimes' Python bindings do not convert."""
+    return dtype is not None and hasattr(ml_dtypes, dtype)
+
+
+def is_plain(dtype: str | None) -> bool:
+    """Whether numpy and the runtimes lay this type out alike, so that they can share a buffer."""
+    return dtype is not None and dtype != "string" and not is_narrow(dtype)
+
+
+def pack(array: np.ndarray) -> np.ndarray:
+    """The bytes of `array` as runtimes store them: small elements share a byte, the first lowest."""
+    raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    bits = _PACKED_BITS.get(array.dtype.name)
+    if bits is None:
+        return raw
+    return np.packbits(np.unpackbits(raw[:, None], axis=1, count=bits, bitorder="little"), bitorder="little")
+
+
+def unpack(raw: np.ndarray, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+    """The inverse of `pack`, as a new array."""
+    raw = raw.reshape(-1).view(np.uint8)
+    if bits := _PACKED_BITS.get(dtype):
+        spread = np.unpackbits(raw, count=bits * int(np.prod(shape)), bitorder="little")
+        raw = np.packbits(spread.reshape(-1, bits), axis=1, bitorder="little")
+    return raw.view(numpy_type(dtype)).reshape(shape).copy()
