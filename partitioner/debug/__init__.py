@@ -1,0 +1,1 @@
+"""Where each node went, why, and where the numbers go wrong."""
