@@ -69,9 +69,12 @@ def _edges(plan: Plan, ids: dict[str, str]) -> list[str]:
             style = f" [penwidth=2.5, label={_text(str(graph.types[value]))}]" if crosses else ""
             lines.append(f"{ids[writer]} -> {ids[name]}{style};")
     for step in plan.steps:
-        for body, inner in step.bodies.items() if isinstance(step, ControlStep) else ():
-            if isinstance(step, ControlStep) and (first := next(iter(inner.placements), None)) is not None:
-                lines.append(f"{ids[step.node]} -> {ids[first]} [style=dotted, label={_text(body)}];")
+        if isinstance(step, ControlStep):
+            lines += [
+                f"{ids[step.node]} -> {ids[first]} [style=dotted, label={_text(body)}];"
+                for body, inner in step.bodies.items()
+                for first in list(inner.placements)[:1]
+            ]
     return lines
 
 

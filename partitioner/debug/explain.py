@@ -33,6 +33,11 @@ def all_fates(plan: Plan) -> dict[str, Fate]:
     return {name: fate for part in plan.walk() for name, fate in part.fates.items()}
 
 
+def became(fate: Fate) -> str:
+    """`was folded: it is computed from constants.`"""
+    return f"{'is' if fate.kind == 'unused' else 'was'} {fate.kind}: {sentence(fate.reason)}"
+
+
 def answer(verdict: Verdict) -> str:
     """A verdict in a word or two."""
     if not verdict.accepted:
@@ -53,9 +58,7 @@ def _by_name(plan: Plan, flow: Flow, name: str) -> list[str]:
             f"It is copied into each subgraph that reads it: {where}{more}.",
         ]
     if fate:
-        lines.append(
-            f"Node {name!r} ({fate.op}) was {'dropped as ' * (fate.kind == 'unused')}{fate.kind}: {sentence(fate.reason)}"
-        )
+        lines.append(f"Node {name!r} ({fate.op}) {became(fate)}")
     parts = {n: p for n, p in flow.placements.items() if p.origin == name != n}
     if parts:
         lines += _parts(plan, flow, name, parts)

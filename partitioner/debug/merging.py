@@ -78,9 +78,9 @@ def why_apart(flow: Flow, index: int, found: Apart | None) -> list[str]:
         return [f"No path through another device parts it from {previous}. {cause}"]
     lines = [f"It cannot merge with {previous}, since this path leaves the device between them:"]
     for writer, hop in pairwise([Hop("", found.previous), *found.path]):
-        kind = site.plan.types[hop.value]
+        reader = _step(flow, hop.reader, detail=hop.reader != index)
         lines.append(
-            f"  {_step(flow, writer.reader)} -> {hop.value!r} {kind} -> {_step(flow, hop.reader, hop.reader != index)}"
+            f"  {_step(flow, writer.reader)} -> {hop.value!r} {site.plan.types[hop.value]} -> {reader}"
         )
     return lines
 

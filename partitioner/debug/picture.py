@@ -113,7 +113,8 @@ def _label(x: float, y: float, text: str, room: float, style: str = "faint", anc
         return ""
     look = f'fill="{_INK}" font-weight="600"' if style == "ink" else f'fill="{_FAINT}"'
     anchored = "" if anchor == "start" else f' text-anchor="{anchor}"'
-    return f'<text class="{style}" x="{x:.1f}" y="{y:.0f}" {look}{anchored}>{escape(shortened(text, letters))}</text>'
+    shown = escape(shortened(text, letters))
+    return f'<text class="{style}" x="{x:.1f}" y="{y:.0f}" {look}{anchored}>{shown}</text>'
 
 
 def _lane_labels(plan: Plan, layout: _Layout) -> list[str]:
@@ -121,8 +122,9 @@ def _lane_labels(plan: Plan, layout: _Layout) -> list[str]:
     for device in plan.devices:
         top, facts = layout.lanes[device.name], standing(device).replace(" on ", ", on ", 1).split(", ")[:3]
         first = top + _BOX / 2 + 4 - 7.5 * len([fact for fact in facts if fact])
+        colour = colour_of(plan, device.name)
         parts += [
-            f'<rect x="8" y="{top:.0f}" width="5" height="{_BOX}" rx="2" fill="{colour_of(plan, device.name)}"/>',
+            f'<rect x="8" y="{top:.0f}" width="5" height="{_BOX}" rx="2" fill="{colour}"/>',
             _label(20, first, device.name, _LABELS - 30, "ink"),
             *(_label(20, first + 15 * row, fact, _LABELS - 20) for row, fact in enumerate(facts, 1) if fact),
         ]
