@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Protocol
 
 
@@ -86,12 +86,9 @@ class Limits:
     def refusal(self, graph: GraphView, node: int) -> str | None:
         """Why the limits rule the node out, or None. Nodes with one cause get equal words."""
         op = graph.ops[node]
-        key = _key(op)
-        if key in self._excluded:
-            return f"the profile excludes {op}"
-        if self._only is not None and key not in self._only:
-            return f"the profile does not list {op}"
-        own = self._by_op.get(key, _NO_LIMITS)
+        if reason := self.op_refusal(op):
+            return reason
+        own = self._by_op.get(_key(op), _NO_LIMITS)
         if own.attributes:
             attributes = {name.lower(): value for name, value in graph.attributes(node).items()}
             for name, allowed in own.attributes.items():
@@ -115,6 +112,14 @@ class Limits:
                 return "the profile takes static shapes only"
         return None
 
+    def op_refusal(self, op: str) -> str | None:
+        """Why the limits rule out every node of an op, or None. Ports and constants are no ops."""
+        if (key := _key(op)) in self._excluded:
+            return f"the profile excludes {op}"
+        if self._only is not None and key not in self._only and key not in ("parameter", "result", "constant"):
+            return f"the profile does not list {op}"
+        return None
+
     @cached_property
     def _only(self) -> frozenset[str] | None:
         return None if self.only_ops is None else frozenset(map(_key, self.only_ops))
@@ -131,6 +136,7 @@ class Limits:
 _NO_LIMITS = OpLimits()
 
 
+@cache
 def _key(op: str) -> str:
     return op.replace(":", ".").rpartition(".")[2].lower()
 

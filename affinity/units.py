@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -48,6 +48,9 @@ class Dataflow(Protocol):
 
     @property
     def predecessors(self) -> Sequence[Sequence[int]]: ...
+
+    @property
+    def nested_bytes(self) -> Mapping[int, int]: ...
 
     def copies_for(self, nodes: Iterable[int]) -> Sequence[int]: ...
 
@@ -135,6 +138,8 @@ def units_of(graph: Dataflow, groups: Sequence[Sequence[int]] = ()) -> Units:
         Weight(graph.types[value].nbytes, graph.types[value].dtype == "float32", tuple(readers))
         for value, readers in needed_by.items()
     ]
+    inner = graph.nested_bytes.items()
+    weights += [Weight(nbytes, False, (unit_of[node],)) for node, nbytes in inner if node in unit_of]
     return Units(members, flows, weights)
 
 

@@ -15,6 +15,8 @@ class Verdict:
     reason: str
     cause: str = "support"
     reluctant: bool = False
+    half: bool = False
+    """The device would run it in the half precision that was asked for."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,13 @@
-"""Writing files so that a reader, or a crash, sees the old content or the new and never a part."""
+"""Whole files: written so that a reader or a crash sees the old content or the new, and checksummed."""
 
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+import xxhash
 
 
 def scratch_beside(path: Path) -> Path:
@@ -44,3 +47,19 @@ def write_atomically(path: str | os.PathLike[str], data: bytes | str) -> None:
     """Make `data` the content of `path` in one step. Text is written as UTF-8."""
     with replacing(path) as scratch:
         scratch.write_bytes(data.encode(errors="backslashreplace") if isinstance(data, str) else data)
+
+
+def digest(data: Any) -> str:
+    """Of bytes, or of any contiguous buffer. It detects accidents, and is no signature."""
+    return xxhash.xxh3_128_hexdigest(data)
+
+
+def file_digest(path: Path | str, offset: int = 0, length: int | None = None) -> str:
+    """Of a file or a part of it, in constant memory."""
+    hasher, buffer = xxhash.xxh3_128(), memoryview(bytearray(2**18))
+    with open(path, "rb", buffering=0) as file:
+        file.seek(offset)
+        while count := file.readinto(buffer[:length]):
+            hasher.update(buffer[:count])
+            length = None if length is None else length - count
+    return hasher.hexdigest()

@@ -105,6 +105,8 @@ class Graph:
     fates: Mapping[str, Fate] = field(default_factory=dict)
     nested: Mapping[int, Sequence[tuple[str, str]]] = field(default_factory=dict)
     """For each node that has bodies, the name and op of every node inside them."""
+    nested_bytes: Mapping[int, int] = field(default_factory=dict)
+    """For each node that has bodies, the size of the weights inside them."""
     states: tuple[State, ...] = ()
 
     def __len__(self) -> int:

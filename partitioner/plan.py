@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,8 +10,14 @@ from typing import TYPE_CHECKING, Any
 from affinity import Decision, Verdict
 
 from .graph import Fate, ValueType
+from .text import count
 
 if TYPE_CHECKING:
+    from os import PathLike
+    from pathlib import Path
+
+    from .debug.verification import Verification
+    from .execution import CompiledPlan
     from .planning.problem import Problem
 
 
@@ -35,7 +41,14 @@ class ControlStep:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     bodies: Mapping[str, Plan]
-    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Ring:
+    """Subgraphs that needed each other, each by its first node, and the node isolated to part them."""
+
+    subgraphs: tuple[str, ...]
+    isolated: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +73,7 @@ class PlannedDevice:
     memory: int | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Plan:
     """Which node runs where, in which order, and why."""
 
@@ -75,6 +88,9 @@ class Plan:
     """Of the inputs, the outputs and every value that enters or leaves a step."""
     placements: Mapping[str, Placement]
     fates: Mapping[str, Fate]
+    remarks: Mapping[str, str]
+    """For each control-flow node that is left, why it was not rewritten."""
+    rings: tuple[Ring, ...]
     strategy: str
     objective: str
     lower_bound: int
@@ -83,8 +99,61 @@ class Plan:
     """What a reader of the summary should know."""
     measured: Mapping[str, Any]
     """Errors, times and bounds that planning found, as plain JSON data."""
-    recall: Callable[[], Problem] = field(compare=False, repr=False)
-    """Gives the model and all that is known of it, to cut submodels or to plan again."""
+    problem: Problem = field(compare=False, repr=False)
+    """Internal: the model and all that is known of it, to cut submodels or to plan again."""
+
+    def compile(self, executor: str = "local", address: str | None = None) -> CompiledPlan:
+        """Compile each subgraph on its device. `executor="ray"` does so in Ray actors, at `address`.
+
+        A node that fails to compile moves to the next device, with a warning, or raises `CompileError` if
+        the plan is strict. The result's `plan` is the one that runs.
+        """
+        from .execution import compile_plan
+
+        return compile_plan(self, executor, address)
+
+    def explain(self, node: str | int | Subgraph) -> str:
+        """Why a node is where it is, or why a subgraph cannot merge with the previous one on its device."""
+        from .debug.explain import explain
+
+        return explain(self, node)
+
+    def verify(
+        self, inputs: Any = None, tolerance: float | None = None, folder: str | PathLike[str] | None = None
+    ) -> Verification:
+        """Compare a run with the unsplit model's, and on a mismatch find the first node that diverges.
+
+        Inputs that are left out are generated. That node is written to `folder` as a model with its inputs.
+        """
+        from .debug.verification import verify
+
+        return verify(self, inputs, tolerance, folder)
+
+    def dump(self, folder: str | PathLike[str], inputs: Any = None) -> Path:
+        """Write the report, JSON, DOT and submodels. With `inputs`, also times and errors. Gives the report."""
+        from .debug.dump import dump
+
+        return dump(self, folder, inputs)
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Store the plan with its submodels, for `partitioner.load`. It replaces only a saved plan."""
+        from .storage.saved import save
+
+        save(self, folder)
+
+    def __str__(self) -> str:
+        from .debug.summary import summarise
+
+        return summarise(self)
+
+    def __repr__(self) -> str:
+        devices = ", ".join(dict.fromkeys(subgraph.device for subgraph in self.subgraphs))
+        return f"<Plan of {count(len(self.subgraphs), 'subgraph')} on {devices!r}>"
+
+    def _repr_svg_(self) -> str:
+        from .debug.picture import picture
+
+        return picture(self)
 
     def walk(self) -> Iterator[Plan]:
         """This plan, then the plans of its bodies at any depth."""

@@ -1,9 +1,8 @@
 """What a backend is handed, and what it answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,9 +89,12 @@ class Tuning:
     """Other submodels run before or after it, so it must not hold on to cores."""
     overlapped: bool = False
     """Several calls are in flight at once, so submodels of one device must not take turns."""
-    cache_dir: Path | None = None
-    """Where the runtime may keep its own compiled blobs."""
+    export: bool = False
+    """Its compiled blob will be asked for."""
     profile: bool = False
+    """The times of its nodes will be asked for."""
+    half: str | None = None
+    """`float16` or `bfloat16`, if the submodel is meant to compute in that."""
     extra: Mapping[str, Any] = field(default_factory=dict)
     """Options for this submodel alone, on top of the device's."""
 
@@ -108,6 +110,45 @@ class Executable(Protocol):
         """Outputs by position. Safe from several threads; inputs are only read, results are the caller's."""
 
 
+@runtime_checkable
+class Binds(Protocol):
+    """An executable that can work in place on buffers of the host."""
+
+    def bind(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[[], Any]:
+        """One native call that reads and fills these arrays. It serves one thread at a time."""
+
+
+@runtime_checkable
+class Resident(Protocol):
+    """A value in memory other than the host's."""
+
+    def fetch(self) -> Any:
+        """A copy on the host."""
+
+
+@runtime_checkable
+class Keeps(Protocol):
+    """An executable with memory of its own, which it shares with all others whose `memory` is equal."""
+
+    @property
+    def memory(self) -> Hashable: ...
+
+    def run_keeping(self, inputs: Sequence[Any], keep: Collection[int]) -> list[Any]:
+        """As `run`, but inputs may be `Resident` there, and so are the outputs at the positions `keep`."""
+
+
+@runtime_checkable
+class Exports(Protocol):
+    def export(self) -> bytes | None:
+        """What `Backend.restore` takes, if it was compiled with `Tuning.export` and the runtime has any."""
+
+
+@runtime_checkable
+class Profiles(Protocol):
+    def node_seconds(self, inputs: Sequence[Any]) -> dict[str, float]:
+        """The runtime's own times for one run, by its own names for nodes. Needs `Tuning.profile`."""
+
+
 class Backend(Protocol):
     """One device, with its options. It answers for, compiles and runs the submodel that it is handed."""
 
@@ -119,3 +160,6 @@ class Backend(Protocol):
 
     def compile(self, submodel: Submodel, tuning: Tuning) -> Executable:
         """Raise `Refusal` if that fails, or if any node would run on another device."""
+
+    def restore(self, blob: bytes, ports: Submodel, tuning: Tuning) -> Executable:
+        """The executable that exported `blob`. Of `ports`, the model is not read. Raises `Refusal`."""

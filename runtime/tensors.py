@@ -1,6 +1,7 @@
 """Element types, and the packed form in which runtimes hold those that numpy lacks."""
 
 from functools import cache
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -40,3 +41,10 @@ def unpack(raw: np.ndarray, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
         spread = np.unpackbits(raw, count=bits * int(np.prod(shape)), bitorder="little")
         raw = np.packbits(spread.reshape(-1, bits), axis=1, bitorder="little")
     return raw.view(numpy_type(dtype)).reshape(shape).copy()
+
+
+def owned(value: Any) -> Any:
+    """A copy of a tensor or a sequence that shares no memory with it."""
+    if isinstance(value, list):
+        return [owned(item) for item in value]
+    return np.array(value, order="C") if isinstance(value, np.ndarray) else value

@@ -70,7 +70,8 @@ def _suppression_holds(
     attributes: Mapping[str, Any], operands: Sequence[Any], got: np.ndarray, tolerance: float
 ) -> bool:
     """Replay the greedy suppression along the device's picks, allowing each doubt to fall either way."""
-    boxes, scores, most, overlap, floor = (*operands, None, None, None)[:5]
+    boxes, scores = operands[:2]
+    most, overlap, floor = (*operands[2:], None, None, None)[:3]
     most, overlap = int(_scalar(most, 0)), _scalar(overlap, 0)
     floor, slack = _scalar(floor, -np.inf), tolerance * _scale(scores, scores[:0])
     centred = attributes.get("center_point_box") or str(attributes.get("box_encoding")).lower() == "center"

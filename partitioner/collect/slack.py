@@ -1,5 +1,6 @@
 """A node with slack may sit in several waves. That freedom is used to move fewer bytes."""
 
+import heapq
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -82,7 +83,7 @@ class _Layout:
                 else:
                     goals[node] = sign * own[bisect_right(own, limit) - 1]
             for stretch in self._stretches(list(goals), ahead):
-                moved |= self._move_best_beginning(stretch, wave, goals)
+                moved |= self._move_best_beginning(stretch, goals, ahead)
         return moved
 
     def _stretches(self, nodes: Sequence[int], ahead: Edges) -> list[list[int]]:
@@ -97,26 +98,55 @@ class _Layout:
                 sets.union(position, first_in.setdefault(tie, position))
         return [[nodes[position] for position in part] for part in members(sets.numbered())]
 
-    def _move_best_beginning(self, stretch: Sequence[int], home: int, goals: dict[int, int]) -> bool:
+    def _move_best_beginning(self, stretch: Sequence[int], goals: dict[int, int], ahead: Edges) -> bool:
+        """Move the whole stretch, always past the dearest cut next, and undo what follows the best state."""
+        home = self.wave_of[stretch[0]]
+        behind: dict[int, list[int]] = {node: [] for node in stretch}
+        waiting = dict.fromkeys(stretch, 0)
+        for node in stretch:
+            for other in ahead[node]:
+                if other in behind:
+                    behind[other].append(node)
+                    waiting[node] += 1
+        front = sorted((-self._paid_at(node), node) for node in stretch if not waiting[node])
+        moves: list[int] = []
         change = best = keep = 0
-        for moves, node in enumerate(stretch, 1):
+        while front:
+            moves.append(node := heapq.heappop(front)[1])
             change += self._move(node, goals[node])
             if change < best:
-                best, keep = change, moves
-        for node in stretch[keep:]:
+                best, keep = change, len(moves)
+            for other in behind[node]:
+                waiting[other] -= 1
+                if not waiting[other]:
+                    heapq.heappush(front, (-self._paid_at(other), other))
+        for node in moves[keep:]:
             self._move(node, home)
         return keep > 0
+
+    def _paid_at(self, node: int) -> int:
+        """The prices of the node's ties that are spread now, each shared among its nodes in this wave."""
+        paid = 0
+        for tie in self._ties_of[node]:
+            nodes, price = self._ties[tie]
+            if (here := self._spread(tie)[self.wave_of[node]]) < len(nodes):
+                paid += price // here
+        return paid
 
     def _move(self, node: int, wave: int) -> int:
         """Put a node in another wave. Gives the change in price."""
         old = self.wave_of[node]
         change = 0
         for tie in self._ties_of[node]:
-            nodes, price = self._ties[tie]
-            if (spread := self._spreads.get(tie)) is None:
-                spread = self._spreads[tie] = Counter(map(self.wave_of.__getitem__, nodes))
+            spread = self._spread(tie)
             spread[old] -= 1
             spread[wave] += 1
-            change += price * ((spread[wave] == 1) - (spread[old] == 0))
+            change += self._ties[tie][1] * ((spread[wave] == 1) - (spread[old] == 0))
         self.wave_of[node] = wave
         return change
+
+    def _spread(self, tie: int) -> Counter[int]:
+        """How many of a tie's nodes each wave has."""
+        if (spread := self._spreads.get(tie)) is None:
+            spread = self._spreads[tie] = Counter(map(self.wave_of.__getitem__, self._ties[tie][0]))
+        return spread

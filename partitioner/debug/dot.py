@@ -58,7 +58,7 @@ def _nodes_dot(plan: Plan, clustered: bool) -> str:
 
 
 def _edges(plan: Plan, ids: dict[str, str]) -> list[str]:
-    graph = plan.recall().source.graph
+    graph = plan.problem.source.graph
     lines = []
     for name, placement in plan.placements.items():
         for value in dict.fromkeys(graph.reads[graph.node_ids[name]]):

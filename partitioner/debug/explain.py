@@ -57,12 +57,25 @@ def _by_name(plan: Plan, flow: Flow, name: str) -> list[str]:
             f"Node {name!r} is fed by constants alone, so it has no device of its own.",
             f"It is copied into each subgraph that reads it: {where}{more}.",
         ]
+    elif not fate and (holder := _holder(plan, name)):
+        lines += [f"Node {name!r} is in a body of {holder!r}, and runs where that does.", ""]
+        lines += _placed(plan, flow, holder, flow.placements[holder])
     if fate:
         lines.append(f"Node {name!r} ({fate.op}) {became(fate)}")
     parts = {n: p for n, p in flow.placements.items() if p.origin == name != n}
     if parts:
         lines += _parts(plan, flow, name, parts)
     return lines
+
+
+def _holder(plan: Plan, name: str) -> str | None:
+    """The innermost placed node whose bodies hold a node of this name."""
+    for part in reversed(list(plan.walk())):
+        graph = part.problem.source.graph
+        for node, held in graph.nested.items():
+            if any(inner == name for inner, _ in held):
+                return graph.names[node]
+    return None
 
 
 def _placed(plan: Plan, flow: Flow, name: str, placement: Placement) -> list[str]:
@@ -75,6 +88,7 @@ def _placed(plan: Plan, flow: Flow, name: str, placement: Placement) -> list[str
     rows = [[device.name, answer(verdict), " ".join(verdict.reason.split())] for device, verdict in verdicts]
     rows += [[device, "is missing", reason] for device, reason in plan.missing.items()]
     lines += [*table(rows, indent="  "), f"Decided by {decision.cause}: {sentence(decision.reason)}"]
+    lines += [sentence(part.remarks[name]) for part in plan.walk() if name in part.remarks]
     for site in flow.sites if not homes else ():
         if bodies := [body for node, body in site.inside if node == name]:
             lines.append(f"  {bodies[0]}: subgraph {site.index} on {site.subgraph.device} ({site.ops()})")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -111,9 +112,29 @@ class _Machine:
         try:
             return self._target(device.name, device, canonical(device.backend))
         except Unavailable:
+            if device.resources and "ray" in sys.modules and sys.modules["ray"].is_initialized():
+                return self._on_a_worker(device)
             if not device.stand_in:
                 raise
         return self._target(device.name, device, canonical(device.stand_in), standing_in=True)
+
+    def _on_a_worker(self, device: Device) -> Target:
+        """A device that this machine lacks, asked through an actor on the Ray cluster."""
+        from runtime.ray_backend import open_actor
+
+        name, options = _qualified(canonical(device.backend)), device.options or {}
+        actor = open_actor(device.name, name, options, self.own_defaults, device.resources or {})
+        return Target(
+            name=device.name,
+            typed=device.name,
+            device=device,
+            backend_name=name,
+            options=options,
+            own_defaults=self.own_defaults,
+            opener=lambda: actor,
+            traits=actor.traits,
+            precision=device.precision,
+        )
 
     def _target(self, typed: str, device: Device | None, name: str, standing_in: bool = False) -> Target:
         resolved = _qualified(name)

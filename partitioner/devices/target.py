@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, is_dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, is_dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -108,6 +109,8 @@ class Target:
         """The target that `describe` gave. `core` is the `openvino.Core` to open it in."""
         backend, options, own_defaults = (described[key] for key in ("backend", "options", "own_defaults"))
         device, traits = Device(**described["device"]), described["traits"]
+        if described["standing_in"] and (real := _real(device, core, own_defaults)):
+            return replace(real, typed=described["typed"], precision=described["precision"])
         return cls(
             name=described["name"],
             typed=described["typed"],
@@ -120,6 +123,16 @@ class Target:
             standing_in=described["standing_in"],
             precision=described["precision"],
         )
+
+
+def _real(device: Device, core: Any, own_defaults: bool) -> Target | None:
+    """A device that was emulated where it was planned for, if this machine has the real one."""
+    from .resolve import resolve_devices
+
+    with suppress(DeviceError):
+        alone = replace(device, stand_in=None)
+        return resolve_devices([alone], "onnx", strict=True, core=core, own_defaults=own_defaults)[0][0]
+    return None
 
 
 def open_device(

@@ -1,6 +1,6 @@
 """What planning needs of a model, whatever its format."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -32,8 +32,18 @@ class Source(Protocol):
     def signature(self, node: int) -> str:
         """Equal for nodes that no device can tell apart, in this model or another, in any process."""
 
+    def bodies(self, node: int, lean: bool = False) -> Mapping[str, "Source"]:
+        """Each body of a control-flow node as a model, if the executor could drive that node.
+
+        Its inputs are the body's own, then the values that it captures, constants aside. If `lean`, its
+        large weights have no content.
+        """
+
     def constant(self, value: int) -> Any:
         """The content of a weight, or the default of an input."""
+
+    def fingerprint(self) -> str:
+        """A digest of the graph and its weights, equal in any process and wherever the files lie."""
 
     def has_default(self, value: int) -> bool:
         """Whether the caller may leave this input out."""

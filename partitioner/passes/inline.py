@@ -1,6 +1,6 @@
 """Replacing calls of local functions by their nodes."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass, field
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, helper
@@ -32,7 +32,7 @@ FunctionKey = tuple[str, str, str]
 class History:
     """What the passes did to the user's nodes."""
 
-    origins: dict[str, str] = field(default_factory=dict)
+    origins: MutableMapping[str, str] = field(default_factory=dict)
     """For each node that a pass made, the user's node that it came from."""
     fates: dict[str, Fate] = field(default_factory=dict)
 

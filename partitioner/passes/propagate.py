@@ -155,7 +155,7 @@ class _Pass:
             while len(inputs) < len(body.input) and body.input[-1].name in weights:
                 del body.input[-1]
         for value, fact in zip(body.input, inputs, strict=True):
-            if fact.container is None and fact.type.dtype and fact.type.shape is not None:
+            if fact.container is None and fact.type.dtype:
                 value.type.CopyFrom(fact.proto)
         return self.run(body, ChainMap({}, scope), inputs)
 

@@ -14,7 +14,8 @@ _LONGEST = 64
 _MOVERS = frozenset({"Identity", "Gather", "Slice", "Concat", "Unsqueeze", "Squeeze", "Reshape"})
 _KEEP_RANK = frozenset({"Slice", "Pad", "Tile", "Resize", "Upsample", "Split", "TopK"})
 FOLLOWED = _MOVERS | {"Shape", "Size", "Cast"}
-REFINED = _KEEP_RANK | {"Reshape", "Expand", "ConstantOfShape"}
+_BROADCAST = frozenset({"GreaterOrEqual", "LessOrEqual", "Expand"})
+REFINED = _KEEP_RANK | _BROADCAST | {"Reshape", "ConstantOfShape", "GatherND"}
 
 Inputs = Sequence[Fact | None]
 Shape = tuple[Dimension, ...]
@@ -85,6 +86,13 @@ def implied_shape(node: NodeProto, inputs: Inputs) -> Shape | None:
             return None
         kept = set(range(len(data))) - {axis % (len(data) or 1) for axis in np.ravel(axes)} if axes else ()
         return tuple(d if axis in kept else None for axis, d in enumerate(data))
+    last = inputs[-1].type.shape if inputs[-1] else None
+    if op == "GatherND":
+        if data is None or not last or not isinstance(depth := last[-1], int):
+            return None
+        return (*last[:-1], *data[(_attribute(node, "batch_dims") or 0) + depth :])
+    if op in ("GreaterOrEqual", "LessOrEqual"):
+        return _broadcast(data, last)
     asked = elements(inputs[-1])
     if asked is None or asked.ndim != 1 or len(inputs) != (1 if op == "ConstantOfShape" else 2):
         return None
@@ -93,13 +101,18 @@ def implied_shape(node: NodeProto, inputs: Inputs) -> Shape | None:
         return tuple(
             d if d != 0 else data[i] if data and i < len(data) else None for i, d in enumerate(target)
         )
-    if op != "Expand":
-        return tuple(target)
-    if data is None:
+    return _broadcast(data, tuple(target)) if op == "Expand" else tuple(target)
+
+
+def _broadcast(first: Shape | None, second: Shape | None) -> Shape | None:
+    if first is None or second is None:
         return None
-    rank = max(len(data), len(target))
-    pairs = zip([*[1] * (rank - len(data)), *data], [*[1] * (rank - len(target)), *target], strict=True)
-    return tuple(b if a == 1 else a if b == 1 or isinstance(a, int) else b for a, b in pairs)
+    rank = max(len(first), len(second))
+    pairs = zip([*[1] * (rank - len(first)), *first], [*[1] * (rank - len(second)), *second], strict=True)
+    return tuple(
+        b if a == 1 else a if b in (1, a) or isinstance(a, int) else b if isinstance(b, int) else None
+        for a, b in pairs
+    )
 
 
 def _attribute(node: NodeProto, name: str) -> Any:

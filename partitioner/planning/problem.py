@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from affinity import Decision, Verdict
@@ -13,22 +12,11 @@ from ..formats.source import Source
 
 if TYPE_CHECKING:
     from ..devices import Target
+    from ..storage.cache import Cache
+    from .options import Options
 
-
-@dataclass(frozen=True)
-class Options:
-    """The user's wishes, checked."""
-
-    pins: Mapping[str, str] = field(default_factory=dict)
-    """Pattern to device, as typed."""
-    strategy: str = "fewest"
-    objective: str = "priority"
-    precision: Mapping[str, str] = field(default_factory=dict)
-    """Resolved device name to `fp16` or `bf16`."""
-    tolerance: float | None = None
-    samples: Sequence[Mapping[str, Any]] = ()
-    strict: bool = False
-    cache_dir: Path | None = None
+HOST = "host"
+"""In place of a device, for a control-flow node that the executor drives."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,12 +33,35 @@ class Problem:
     """Disjoint sets of nodes that no cut may part. No path leaves one and returns to it."""
     preferred: Mapping[int, Decision] = field(default_factory=dict)
     """Placements by cost, which replace priority wherever support, groups and pins allow."""
+    held: Mapping[str, str] = field(default_factory=dict)
+    """The nodes, at any depth, that stay float32 on every device, each with the reason."""
+    budgets: Mapping[str, int] = field(default_factory=dict)
+    """Memory budgets that replace the devices' own, after they ran out."""
+    lowered: tuple[str, ...] = ()
+    """The Ifs that were lowered to get `source`."""
+    bodies: Mapping[int, Mapping[str, Problem]] = field(default_factory=dict)
+    """For each control-flow node that the executor drives, the problem of each body."""
+    remarks: Mapping[str, str] = field(default_factory=dict)
+    """For each control-flow node that is left, why it was not rewritten."""
     missing: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     measured: Mapping[str, Any] = field(default_factory=dict)
+    cache: Cache | None = None
+
+    @property
+    def columns(self) -> list[Sequence[Verdict]]:
+        """The verdicts, by priority."""
+        return [self.verdicts[target.name] for target in self.targets]
 
     def target(self, name: str) -> Target:
         return next(target for target in self.targets if target.name == name)
+
+    def walk(self) -> Iterator[Problem]:
+        """This problem, then those of its bodies at any depth."""
+        yield self
+        for bodies in self.bodies.values():
+            for body in bodies.values():
+                yield from body.walk()
 
     def with_verdict(self, device: str, nodes: Iterable[int], verdict: Verdict) -> Problem:
         """The same problem, with `device` now answering `verdict` for `nodes`."""
@@ -61,3 +72,6 @@ class Problem:
 
     def with_note(self, note: str) -> Problem:
         return self if note in self.notes else replace(self, notes=(*self.notes, note))
+
+    def with_measured(self, topic: str, found: Any) -> Problem:
+        return replace(self, measured={**self.measured, topic: found})

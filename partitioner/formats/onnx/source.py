@@ -7,22 +7,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, ModelProto, NodeProto, TypeProto, helper
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
 
 from runtime import Port, Submodel
+from runtime.onnx_model import private_copy
 
 from ...errors import ModelError
+from ...files import digest, file_digest
 from ...graph import ABSENT, Graph, ValueType
 from ...passes.facts import Fact
-from ...passes.infer import schema_of
+from ...passes.infer import MAX_FOLDED_BYTES, schema_of
 from ...passes.inline import History
+from ...passes.propagate import propagate
 from ..source import ports
 from .save import save_model
-from .types import type_proto
-from .walk import all_nodes, bodies, opsets, reads, rename
-from .weights import tensor_array
+from .types import type_proto, value_info
+from .walk import all_nodes, bodies, free_names, opsets, reads, rename
+from .weights import all_tensors, extent, is_external, set_extent, tensor_array, tensor_type, tensors_in
 
 _LEAN_BYTES = 2**16
+_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _PLAIN = {getattr(AttributeProto, kind) for kind in ("FLOAT", "INT", "STRING", "FLOATS", "INTS", "STRINGS")}
 
 
@@ -31,8 +35,16 @@ class OnnxSource:
 
     format = "onnx"
 
-    def __init__(self, model: ModelProto, facts: Mapping[str, Fact], history: History) -> None:
+    def __init__(
+        self,
+        model: ModelProto,
+        facts: Mapping[str, Fact],
+        history: History,
+        declined: Mapping[str, str] | None = None,
+    ) -> None:
         self.model, self.facts, self.history = model, facts, history
+        self.declined = declined or {}
+        """For each control-flow node that could not be unrolled or lowered, why."""
         self.nodes: list[NodeProto] = list(model.graph.node)
         self._opsets = opsets(model)
         self._weights = {tensor.name: tensor for tensor in model.graph.initializer}
@@ -55,6 +67,7 @@ class OnnxSource:
         known = [self.facts[name] for name in value_names]
         writes = [tuple([ids[name] for name in each]) for each in written]
         names = [node.name for node in nodes]
+        holders = {index: list(all_nodes([node])) for index, node in enumerate(nodes) if bodies(node)}
         return Graph(
             names=names,
             ops=[node.op_type for node in nodes],
@@ -70,10 +83,10 @@ class OnnxSource:
             attributes=self._attributes,
             small_constant=lambda value: known[value].small(),
             fates=self.history.fates,
-            nested={
-                index: [(inner.name, inner.op_type) for inner in all_nodes([node])][1:]
-                for index, node in enumerate(nodes)
-                if bodies(node)
+            nested={at: [(inner.name, inner.op_type) for inner in held[1:]] for at, held in holders.items()},
+            nested_bytes={
+                at: sum(tensor_type(tensor).nbytes for tensor in tensors_in(held))
+                for at, held in holders.items()
             },
         )
 
@@ -190,8 +203,46 @@ class OnnxSource:
         content = graph.small_constant(value) if setting else None
         return known, None if content is None else repr(content.tolist())
 
+    def bodies(self, node: int, lean: bool = False) -> dict[str, "OnnxSource"]:
+        holder = self.nodes[node]
+        old_scan = holder.op_type == "Scan" and self._opsets.get("", 1) < 9
+        if holder.domain or holder.op_type not in ("If", "Loop", "Scan") or old_scan:
+            return {}
+        held = {a.name: a.g for a in holder.attribute if a.HasField("g")}
+        return {name: self._body(held[name], lean) for name in sorted(held, reverse=True)}
+
+    def _body(self, body: GraphProto, lean: bool) -> "OnnxSource":
+        graph, model = self.graph, self._empty()
+        captured = [graph.value_ids[name] for name in free_names(body)]
+        writers = [graph.producer[v] for v in captured if graph.constant[v] and graph.producer[v] != ABSENT]
+        copies = sorted({*writers, *graph.copies_for(writers)})
+        model.graph.node.extend([*(self.nodes[node] for node in copies), *body.node])
+        read = dict.fromkeys([*captured, *(v for node in copies for v in graph.reads[node] if v != ABSENT)])
+        outer = [graph.value_names[v] for v in read if graph.constant[v] and graph.producer[v] == ABSENT]
+        for tensor in (*(self._weights[name] for name in outer), *body.initializer):
+            if lean and tensor_type(tensor).nbytes > MAX_FOLDED_BYTES and tensor.data_type in _FLOATS:
+                model.graph.initializer.add(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims)
+            else:
+                model.graph.initializer.append(tensor)
+        model.graph.input.extend(body.input)
+        model.graph.input.extend(
+            value_info(graph.value_names[v], self._type(v)) for v in captured if not graph.constant[v]
+        )
+        model.graph.output.extend(body.output)
+        model.graph.value_info.extend(body.value_info)
+        history = History(dict(self.history.origins))
+        return OnnxSource(model, propagate(model, history), history, self.declined)
+
     def constant(self, value: int) -> np.ndarray:
         return tensor_array(self._weights[self.graph.value_names[value]])
+
+    def fingerprint(self) -> str:
+        model = self.model
+        if any(map(is_external, all_tensors(model))):
+            model = private_copy(model)
+            for tensor in filter(is_external, all_tensors(model)):
+                set_extent(tensor, file_digest(*extent(tensor)), 0, 0)
+        return digest(model.SerializeToString(deterministic=True))
 
     def has_default(self, value: int) -> bool:
         return self.graph.value_names[value] in self._weights

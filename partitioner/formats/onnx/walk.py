@@ -46,14 +46,17 @@ def defined_names(graph: GraphProto) -> list[str]:
     return given_names(graph) + [name for node in graph.node for name in node.output if name]
 
 
+def free_names(body: GraphProto) -> list[str]:
+    """The outer values that `body` reads or returns, at any depth, each once."""
+    own = {"", *defined_names(body)}
+    used = [name for inner in body.node for name in reads(inner)] + [value.name for value in body.output]
+    return [name for name in dict.fromkeys(used) if name not in own]
+
+
 def captures(node: NodeProto) -> list[str]:
-    """The outer values that the bodies of `node` read or return, at any depth, each once."""
-    found: dict[str, None] = {}
-    for body in bodies(node):
-        own = {"", *defined_names(body)}
-        used = [name for inner in body.node for name in reads(inner)] + [value.name for value in body.output]
-        found.update((name, None) for name in used if name not in own)
-    return list(found)
+    """The outer values that any body of `node` needs, each once."""
+    held = bodies(node)
+    return list({name: None for body in held for name in free_names(body)}) if held else []
 
 
 def reads(node: NodeProto) -> list[str]:

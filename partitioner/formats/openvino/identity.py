@@ -1,14 +1,19 @@
 """What tells one OpenVINO node or model from another, in any process."""
 
-import hashlib
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import openvino as ov
+import xxhash
 
 from ...graph import ABSENT, Graph
-from .walk import nested
+from .walk import bodies, nested, runtime_options
 
+_TIE_FIELDS = (
+    *("input_index", "output_index", "body_parameter_index", "body_value_index"),
+    *("iteration", "axis", "start", "end", "stride", "part_size"),
+)
 _TELLING_ELEMENTS = 8
 """A constant this short may be an axis, a scale or a padding, which a device can refuse by value."""
 
@@ -35,7 +40,7 @@ def node_signatures(graph: Graph, nodes: Sequence[ov.Node], values: Sequence[ov.
                 parts.append(_form(values[value].get_node()) if producer == ABSENT else signatures[producer])
             else:
                 parts.append(_port(values[value]))
-        signatures.append(hashlib.sha256(repr(parts).encode()).hexdigest()[:32])
+        signatures.append(xxhash.xxh3_128_hexdigest(repr(parts).encode()))
     return signatures
 
 
@@ -44,9 +49,72 @@ def _port(value: ov.Output) -> str:
 
 
 def _form(node: ov.Node) -> str:
+    """All of a node but its name, its inputs, its bodies and the content of a large weight."""
     ports = [_port(value) for value in node.outputs()]
     if isinstance(node, ov.op.Constant):
-        tensor = node.get_tensor_view()
-        most = _TELLING_ELEMENTS * (1 if tensor.element_type.is_real() else 8)
-        return f"{ports}={node.get_value_strings() if tensor.size <= most else 'weight'}"
-    return f"{node.get_type_name()}-{node.get_type_info().version_id}{plain_attributes(node)}{ports}"
+        most = _TELLING_ELEMENTS * (1 if node.get_element_type().is_real() else 8)
+        return f"{ports}={node.get_value_strings() if math.prod(node.shape) <= most else 'weight'}"
+    kind = f"{node.get_type_name()}-{node.get_type_info().version_id}"
+    return f"{kind}{plain_attributes(node)}{_wiring(node)}{ports}"
+
+
+def _wiring(node: ov.Node) -> list[Any]:
+    """How the ports of a node with bodies are tied to those of its bodies."""
+    if isinstance(node, ov.op.if_op):
+        ties = [
+            t for at in (0, 1) for t in (*node.get_input_descriptions(at), *node.get_output_descriptions(at))
+        ]
+    elif bodies(node):
+        ties = [*node.get_input_descriptions(), *node.get_output_descriptions()]
+    else:
+        return []
+    special = node.get_special_body_ports() if isinstance(node, ov.op.loop) else None
+    return [
+        special,
+        *([type(tie).__name__, *(getattr(tie, key, None) for key in _TIE_FIELDS)] for tie in ties),
+    ]
+
+
+def fingerprint(model: ov.Model, numbered_names: bool = True) -> str:
+    """A digest of a model's nodes, edges, names, affinities and weights. O(V + E + bytes).
+
+    OpenVINO names a nameless node by a counter of the process, as in `Add_17`. Without `numbered_names`
+    such names do not count, so a model that is built or converted again has the same digest.
+    """
+    digest = xxhash.xxh3_128()
+
+    def counts(name: str, op: str) -> bool:
+        numbered = name.startswith(f"{op}_") and name[len(op) + 1 :].isdigit()
+        return not numbered or (numbered_names and op != "Constant")
+
+    pending = [model]
+    while pending:
+        body = pending.pop()
+        at: dict[int, int] = {}
+        for node in body.get_ordered_ops():
+            at[node.get_instance_id()] = len(at)
+            op, marks = node.get_type_name(), node.get_rt_info()
+            names = [
+                node.get_friendly_name(),
+                *(n for value in node.outputs() for n in sorted(value.get_names())),
+            ]
+            parts = (
+                _form(node),
+                [
+                    (at[value.get_node().get_instance_id()], value.get_index())
+                    for value in node.input_values()
+                ],
+                [name for name in names if counts(name, op) and counts(name, "Result")],
+                sorted(marks),
+                marks["affinity"].astype(str) if "affinity" in marks else None,
+            )
+            digest.update(repr(parts).encode())
+            if op == "Constant":
+                text = node.get_element_type() == ov.Type.string
+                digest.update(
+                    repr(node.get_value_strings()).encode() if text else node.data.reshape(-1).view("u1")
+                )
+            pending.extend(bodies(node))
+        ports = [at[node.get_instance_id()] for node in (*body.get_parameters(), *body.get_results())]
+        digest.update(repr((ports, runtime_options(body))).encode())
+    return digest.hexdigest()

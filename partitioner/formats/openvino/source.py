@@ -8,15 +8,16 @@ from pathlib import Path
 
 import numpy as np
 import openvino as ov
+import xxhash
 
 from runtime import Submodel
+from runtime.messages import plain_words
 
 from ...graph import ABSENT, Fate, Graph, State
 from ..source import ports
 from .extract import extract, restore_shapes
-from .identity import node_signatures, plain_attributes
-from .load import complaint
-from .values import to_array, value_type
+from .identity import fingerprint, node_signatures, plain_attributes
+from .values import constant_array, to_array, value_type
 from .variables import Variable
 from .walk import Names, nested
 
@@ -92,6 +93,11 @@ class OpenVinoSource:
             attributes=lambda node: plain_attributes(self._nodes[node]),
             small_constant=self._small_constant,
             fates=fates,
+            nested={
+                at: inner
+                for at, node in enumerate(self._nodes)
+                if (inner := [(each.get_friendly_name(), each.get_type_name()) for each in nested(node)])
+            },
             states=tuple(map(State, [v.name for v in variables], inputs[shown_in:], outputs[shown_out:])),
         )
 
@@ -144,10 +150,11 @@ class OpenVinoSource:
             names.take(name)
         for unit in units:
             members = [*graph.copies_for(unit), *unit]
-            inputs = graph.boundary(unit)[0]
+            inputs, needed = graph.boundary(unit)
             if lean:
                 inputs += {v: None for n in members for v in graph.reads[n] if self._is_large_weight(v)}
-            outputs = [value for node in unit for value in graph.writes[node]]
+            ranked = (v for node in unit for v in graph.writes[node] if graph.types[v].shape is not None)
+            outputs = list(dict.fromkeys([*needed, *ranked]))
             model = self._extract(members, inputs, outputs)
             own = {graph.names[node] for node in unit}
             for node in model.get_ordered_ops():  # A device answers by name, so copies must not share one.
@@ -182,7 +189,7 @@ class OpenVinoSource:
         if value in self._initial:
             return self._initial[value]
         if self.graph.producer[value] == ABSENT:
-            return to_array(self._values[value].get_node().get_tensor_view())
+            return constant_array(self._values[value].get_node())
         model = self._extract([], [], [value])
         result = ov.Tensor(model.output(0).element_type, model.output(0).partial_shape.get_min_shape())
         with suppress(RuntimeError):
@@ -207,6 +214,14 @@ class OpenVinoSource:
             self._small[value] = self.constant(value) if small else None
         return self._small[value]
 
+    def fingerprint(self) -> str:
+        with self._lock:
+            digest = fingerprint(self._model, numbered_names=False)
+        return digest + xxhash.xxh3_64_hexdigest(b"".join(a.tobytes() for a in self._initial.values()))
+
+    def bodies(self, node: int, lean: bool = False) -> dict[str, "OpenVinoSource"]:
+        return {}
+
     def has_default(self, value: int) -> bool:
         return value in self._initial
 
@@ -215,7 +230,7 @@ class OpenVinoSource:
         try:
             ov.serialize(submodel.model, path, path.with_suffix(".bin"))
         except RuntimeError as error:
-            raise OSError(f"Cannot write {str(path)!r}: {complaint(error)}") from error
+            raise OSError(f"Cannot write {str(path)!r}: {plain_words(error)}") from error
         return path
 
 

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches numpy the names of the narrow types)
 import numpy as np
 import openvino as ov
+
+from runtime.tensors import numpy_type, pack, unpack
 
 from ...graph import ValueType
 
@@ -59,32 +60,40 @@ def parameter_like(port: ov.Output, name: str) -> ov.op.Parameter:
 
 def to_array(tensor: ov.Tensor) -> np.ndarray:
     """The content of a tensor under its true type: a view, except for strings and packed types."""
-    element = tensor.element_type
-    if element == ov.Type.string:
+    if tensor.element_type == ov.Type.string:
         return tensor.str_data.astype(object)
-    if element.bitwidth < 8:
-        return (
-            ov.op.Constant(tensor)
-            .get_data(dtype=np.float32)
-            .reshape(tensor.shape)
-            .astype(dtype_name(element))
-        )
-    return tensor.data.view(dtype_name(element))
+    return _typed(tensor.data, tensor.element_type, tensor.shape)
+
+
+def constant_array(constant: ov.op.Constant) -> np.ndarray:
+    """`to_array` for a weight."""
+    if constant.get_element_type() == ov.Type.string:
+        return np.array(constant.get_value_strings(), object).reshape(tuple(constant.shape))
+    return _typed(constant.data, constant.get_element_type(), constant.shape)
+
+
+def _typed(raw: np.ndarray, element: ov.Type, shape: ov.Shape) -> np.ndarray:
+    dtype = str(dtype_name(element))
+    return unpack(raw, dtype, tuple(shape)) if element.bitwidth < 8 else raw.view(numpy_type(dtype))
 
 
 def to_tensor(array: np.ndarray) -> ov.Tensor:
     """A tensor with its own copy of `array`."""
-    if array.dtype.kind in "OSU":
-        return ov.Tensor(array.astype(str) if array.dtype.kind == "O" else array)
-    element = element_type(array.dtype.name)
-    if element.bitwidth < 8:
-        packed = ov.op.Constant(element, ov.Shape(array.shape), array.astype(np.float32).ravel().tolist())
-        tensor = ov.Tensor(element, ov.Shape(array.shape))
-        packed.get_tensor_view().copy_to(tensor)
-        return tensor
-    tensor = ov.Tensor(element, ov.Shape(array.shape))
-    to_array(tensor)[...] = array
+    tensor = ov.Tensor(element_type("string" if array.dtype.kind in "OSU" else array.dtype.name), array.shape)
+    fill(tensor, array)
     return tensor
+
+
+def fill(tensor: ov.Tensor, array: np.ndarray) -> None:
+    """Copy `array` into a tensor of the same type and shape."""
+    if not array.size:
+        return
+    if tensor.element_type == ov.Type.string:
+        tensor.bytes_data = array.astype(str) if array.dtype.kind == "O" else array
+    elif tensor.element_type.bitwidth < 8:
+        tensor.data.view(np.uint8)[...] = pack(array)
+    else:
+        to_array(tensor)[...] = array
 
 
 def to_constant(array: np.ndarray, name: str) -> ov.op.Constant:

@@ -6,9 +6,11 @@ import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
 
+from runtime.tensors import numpy_type
+
 from ...errors import ModelError
 from ...graph import Fate
-from .values import dtype_name, parameter_like, to_array, to_constant
+from .values import constant_array, dtype_name, parameter_like, to_constant
 from .walk import Names, nested, redirect
 
 UNSET = "/unset"
@@ -72,9 +74,9 @@ def _lift(name: str, readers: list[ov.Node], names: Names) -> list[Variable]:
         raise ModelError(f"The variable {name!r} has no known type or rank. Declare both in its ReadValue.")
 
     value, flags = stored.output(0), []
-    initial = np.zeros(list(shape.get_min_shape()), object if dtype == "string" else dtype)
+    initial = np.zeros(list(shape.get_min_shape()), numpy_type(dtype))
     if start is not None and isinstance(start.get_node(), ov.op.Constant):
-        initial = to_array(start.get_node().get_tensor_view()).copy()
+        initial = constant_array(start.get_node()).copy()
     elif start is not None:
         unset = ops.parameter([], ov.Type.boolean, name=names.take(name + UNSET))
         false = to_constant(np.array(False), names.take(f"{name}/set"))

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import openvino as ov
 
+_OPTIONS = "runtime_options"
+
 
 def bodies(node: ov.Node) -> list[ov.Model]:
     """The bodies of an If, a Loop or a TensorIterator."""
@@ -29,12 +31,15 @@ def redirect(old: ov.Output, new: ov.Output) -> None:
         reader.replace_source_output(new)
 
 
+def runtime_options(model: ov.Model) -> dict[str, str]:
+    """The settings that a model holds for the plugins, such as its activation scale."""
+    keys = model.get_rt_info(_OPTIONS).astype(dict) if model.has_rt_info(_OPTIONS) else ()
+    return {key: model.get_rt_info([_OPTIONS, key]).astype(str) for key in keys}
+
+
 def copy_runtime_options(model: ov.Model, to: ov.Model) -> None:
-    """Pass on the settings that a model holds for the plugins, such as its activation scale."""
-    if model.has_rt_info("runtime_options"):
-        for key in model.get_rt_info("runtime_options").astype(dict):
-            path = ["runtime_options", key]
-            to.set_rt_info(model.get_rt_info(path).astype(str), path)
+    for key, setting in runtime_options(model).items():
+        to.set_rt_info(setting, [_OPTIONS, key])
 
 
 class Names:

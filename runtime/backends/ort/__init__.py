@@ -2,7 +2,10 @@
 
 import os
 import re
+import tempfile
+import uuid
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -13,7 +16,7 @@ from ...contract import Refusal, Submodel, Tuning, Unavailable
 from ...messages import captured_output, plain_words, refusal_from
 from ...onnx_model import external_tensors, nested_nodes, private_copy
 from . import providers
-from .executable import OrtExecutable, widen_outputs
+from .executable import DeviceExecutable, HostExecutable, OrtExecutable, widen_outputs
 
 _LEVELS = ort.GraphOptimizationLevel
 _SILENT, _WARNINGS = 4, 2
@@ -65,12 +68,28 @@ class OrtBackend:
         self._checked_session(submodel, {"graph_optimization_level": level, **light}, {})
 
     def compile(self, submodel: Submodel, tuning: Tuning) -> OrtExecutable:
-        settings: dict[str, Any] = {}
-        if tuning.chained:
-            settings["session.force_spinning_stop"] = 1
-        if tuning.overlapped:
-            settings["session.intra_op.allow_spinning"] = 0
-        return OrtExecutable(self._checked_session(submodel, settings, dict(tuning.extra)), submodel)
+        settings = _settings(tuning)
+        if not tuning.export or external_tensors(submodel.model):
+            return self._executable(self._checked_session(submodel, settings, dict(tuning.extra)), submodel)
+        with tempfile.TemporaryDirectory(prefix="partitioner-") as folder:
+            path = Path(folder, "compiled.onnx")
+            settings |= self._provider.export_options(str(path))
+            session = self._checked_session(submodel, settings, dict(tuning.extra))
+            return self._executable(session, submodel, path.read_bytes() if path.exists() else None)
+
+    def restore(self, blob: bytes, ports: Submodel, tuning: Tuning) -> OrtExecutable:
+        settings = {**_settings(tuning), "graph_optimization_level": _LEVELS.ORT_DISABLE_ALL}
+        session = self._session_or_refusal(onnx.ModelProto.FromString(blob), settings, dict(tuning.extra))
+        return self._executable(session, ports)
+
+    def _executable(
+        self, session: ort.InferenceSession, submodel: Submodel, blob: bytes | None = None
+    ) -> OrtExecutable:
+        if memory := self._provider.own_memory:
+            return DeviceExecutable(session, submodel, blob, memory)
+        # Other providers would copy an input when it is bound, and not see what is written later.
+        on_host = all(info.name == "Cpu" for info in session.get_input_memory_infos() if info is not None)
+        return (HostExecutable if on_host else OrtExecutable)(session, submodel, blob)
 
     def _checked_session(
         self, submodel: Submodel, settings: dict[str, Any], extra: dict[str, Any]
@@ -156,6 +175,18 @@ class OrtBackend:
             cause = plain_words(errors[0]) if errors else "it leaves even an Add and a Conv to the CPU"
             raise Unavailable(f"{self._provider.name} is listed but does not work: {cause}")
         return session
+
+
+def _settings(tuning: Tuning) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    if tuning.chained:
+        settings["session.force_spinning_stop"] = 1
+    if tuning.overlapped:
+        settings["session.intra_op.allow_spinning"] = 0
+    if tuning.profile:
+        prefix = Path(tempfile.gettempdir(), f"partitioner-{uuid.uuid4().hex}")
+        settings |= {"enable_profiling": 1, "profile_file_prefix": str(prefix)}
+    return settings
 
 
 def _holders(model: onnx.ModelProto) -> dict[str, str]:

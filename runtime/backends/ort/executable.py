@@ -1,7 +1,13 @@
 """Run an ONNX Runtime session."""
 
 import ctypes
-from collections.abc import Sequence
+import json
+import threading
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +17,10 @@ import onnxruntime as ort
 from ...contract import Port, Submodel
 from ...onnx_model import private_copy
 from ...tensors import is_narrow, numpy_type, pack, unpack
+
+_KERNEL_TIME = "_kernel_time"
+_WEBGPU_TURN = threading.RLock()
+"""WebGPU's sessions share one command encoder, which serves one thread at a time."""
 
 
 def widen_outputs(submodel: Submodel) -> onnx.ModelProto:
@@ -35,9 +45,9 @@ def widen_outputs(submodel: Submodel) -> onnx.ModelProto:
 class OrtExecutable:
     """A session. Calls go to its native half, past some 10 microseconds of checks in Python."""
 
-    def __init__(self, session: ort.InferenceSession, submodel: Submodel) -> None:
-        self._session, self._native = session, session._sess
-        self._input_names = [value.name for value in submodel.model.graph.input][: len(submodel.inputs)]
+    def __init__(self, session: ort.InferenceSession, submodel: Submodel, blob: bytes | None = None) -> None:
+        self._session, self._native, self._blob = session, session._sess, blob
+        self._input_names = [value.name for value in session.get_inputs()]
         self._output_names = [value.name for value in session.get_outputs()]
         self._outputs = submodel.outputs
         self._narrow = any(is_narrow(port.dtype) for port in (*submodel.inputs, *submodel.outputs))
@@ -48,6 +58,19 @@ class OrtExecutable:
         if self._narrow:
             return self._run_narrow(feed)
         return self._native.run(self._output_names, feed, None)
+
+    def export(self) -> bytes | None:
+        blob, self._blob = self._blob, None
+        return blob
+
+    def node_seconds(self, inputs: Sequence[Any]) -> dict[str, float]:
+        """A session can be profiled once."""
+        self.run(inputs)
+        path = Path(self._session.end_profiling())
+        events = json.loads(path.read_bytes())
+        path.unlink()
+        timed = (event for event in events if event["name"].endswith(_KERNEL_TIME))
+        return {event["name"].removesuffix(_KERNEL_TIME): event["dur"] / 1e6 for event in timed}
 
     def _run_narrow(self, feed: dict[str, Any]) -> list[Any]:
         values = {
@@ -61,6 +84,65 @@ class OrtExecutable:
             value.astype(numpy_type(port.dtype)) if port.kind == "tensor" and is_narrow(port.dtype) else value
             for value, port in zip(self._session.run(self._output_names, values), self._outputs, strict=True)
         ]
+
+
+class HostExecutable(OrtExecutable):
+    """A session whose provider reads and writes the host's memory."""
+
+    def bind(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> Callable[[], Any]:
+        binding = self._session.io_binding()
+        for bind, names, arrays in (
+            (binding.bind_input, self._input_names, inputs),
+            (binding.bind_output, self._output_names, outputs),
+        ):
+            for name, array in zip(names, arrays, strict=True):
+                bind(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+        return partial(self._native.run_with_iobinding, binding._iobinding, None)
+
+
+class DeviceExecutable(OrtExecutable):
+    """A session on an accelerator with memory of its own. `memory` is that memory's kind and number."""
+
+    def __init__(
+        self, session: ort.InferenceSession, submodel: Submodel, blob: bytes | None, memory: tuple[str, int]
+    ) -> None:
+        super().__init__(session, submodel, blob)
+        self.memory = memory
+        self._plain = self._numeric and not self._narrow
+        self._turn = _WEBGPU_TURN if memory[0] == "webgpu" else nullcontext()
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        with self._turn:
+            return super().run(inputs)
+
+    def run_keeping(self, inputs: Sequence[Any], keep: Collection[int]) -> list[Any]:
+        if not self._plain:
+            return self.run([value.fetch() if isinstance(value, OnDevice) else value for value in inputs])
+        with self._turn:
+            return self._run_bound(inputs, keep)
+
+    def _run_bound(self, inputs: Sequence[Any], keep: Collection[int]) -> list[Any]:
+        binding = self._session.io_binding()
+        for name, value in zip(self._input_names, inputs, strict=True):
+            binding.bind_ortvalue_input(name, value.value if isinstance(value, OnDevice) else _wrap(value))
+        for position, name in enumerate(self._output_names):
+            binding.bind_output(name, *(self.memory if position in keep else ("cpu", 0)))
+        self._session.run_with_iobinding(binding)
+        binding.synchronize_outputs()
+        return [
+            OnDevice(value, self._turn) if position in keep else value.numpy().copy()
+            for position, value in enumerate(binding.get_outputs())
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class OnDevice:
+    value: ort.OrtValue
+    turn: AbstractContextManager[Any]
+
+    def fetch(self) -> np.ndarray:
+        with self.turn:
+            return self.value.numpy()
 
 
 def _all_numeric(submodel: Submodel) -> bool:

@@ -22,6 +22,8 @@ _NOT_ALWAYS_LISTED = ("CUDA", "NVTENSORRTRTX", "QNN", "ROCM", "WEBGPU")
 _GPUS = ("CUDA", "DML", "MIGRAPHX", "NVTENSORRTRTX", "ROCM", "TENSORRT", "WEBGPU")
 _NPUS = ("CANN", "COREML", "NNAPI", "QNN", "RKNPU", "VITISAI", "VSINPU")
 _WITH_DEVICE_ID = ("CANN", "CUDA", "DML", "MIGRAPHX", "NVTENSORRTRTX", "ROCM", "TENSORRT")
+_MEMORIES = {"CUDA": "cuda", "TENSORRT": "cuda", "WEBGPU": "webgpu"}
+_WITH_CONTEXT = ("QNN",)
 _PACKAGES = {"CUDA": "onnxruntime-gpu", "QNN": "onnxruntime-qnn", "WEBGPU": "onnxruntime-ep-webgpu"}
 _registering = threading.Lock()
 _load_errors: dict[str, str] = {}
@@ -35,6 +37,20 @@ class Provider:
     options: dict[str, str]
     traits: Traits
     ep_device: Any = None
+
+    @property
+    def own_memory(self) -> tuple[str, int] | None:
+        """Where values can stay between two sessions, as `IOBinding` names it."""
+        kind = _MEMORIES.get(short_name(self.name))
+        return (kind, int(self.traits.name.partition(".")[2] or 0)) if kind else None
+
+    def export_options(self, path: str) -> dict[str, Any]:
+        """The session options that write its compiled form to `path`; none if it has no such form."""
+        if self.name == CPU:
+            return {"optimized_model_filepath": path}
+        if short_name(self.name) in _WITH_CONTEXT:
+            return {"ep.context_enable": 1, "ep.context_embed_mode": 1, "ep.context_file_path": path}
+        return {}
 
 
 def short_name(provider: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+import numpy as np
 import openvino as ov
 
 from ...contract import Refusal, Submodel, Traits, Tuning, Unavailable
@@ -95,17 +96,32 @@ class OvBackend:
             raise
 
     def compile(self, submodel: Submodel, tuning: Tuning) -> OvExecutable:
+        model, weights = read(self._core, submodel)
+        compiled = self._compile(model, submodel, self._tuned(tuning, submodel.format))
+        return OvExecutable(compiled, submodel, weights)
+
+    def restore(self, blob: bytes, ports: Submodel, tuning: Tuning) -> OvExecutable:
+        content = np.frombuffer(blob, np.uint8)  # The compiled model goes on reading its weights there.
+        tensor = ov.Tensor(content, content.shape, ov.Type.u8)
+        try:
+            compiled = self._core.import_model(tensor, self._device, self._tuned(tuning, ports.format))
+        except RuntimeError as error:
+            raise Refusal(plain_words(error)) from error
+        return OvExecutable(compiled, ports, [content])
+
+    def _tuned(self, tuning: Tuning, model_format: str) -> dict[str, Any]:
         config: dict[str, Any] = {}
         if tuning.chained and not tuning.overlapped and self.traits.kind == "CPU":
             # All pieces then share one executor and its warm threads, as they do under HETERO.
             config["EXCLUSIVE_ASYNC_REQUESTS"] = True
-        if tuning.cache_dir is not None:
-            config["CACHE_DIR"] = str(tuning.cache_dir)
+        config |= self._config
         if tuning.profile:
             config["PERF_COUNT"] = True
-        model, weights = read(self._core, submodel)
-        compiled = self._compile(model, submodel, {**config, **self._config, **tuning.extra})
-        return OvExecutable(compiled, submodel, weights)
+        if tuning.half and self.traits.kind != "NPU":
+            # An ONNX submodel has the precision in its types already.
+            hints = {name: hint for hint, name in _FLOAT_NAMES.items()}
+            config[_PRECISION] = "dynamic" if model_format == "onnx" else hints[tuning.half]
+        return {**config, **tuning.extra}
 
     def _compile(self, model: ov.Model, submodel: Submodel, config: Mapping[str, Any]) -> ov.CompiledModel:
         try:

@@ -43,6 +43,33 @@ class OvExecutable:
         self._idle.append(request)
         return results
 
+    def bind(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> Callable[[], Any]:
+        if self._converted or any(
+            made.element_type.to_dtype() != array.dtype
+            for made, array in zip(self.compiled.inputs, inputs, strict=True)
+        ):
+            return partial(self._run_into, inputs, outputs)
+        request = self.compiled.create_infer_request()
+        for index, (wrap, array) in enumerate(zip(self._wrappers, inputs, strict=True)):
+            request.set_input_tensor(index, wrap(array))
+        for index, (made, array) in enumerate(zip(self.compiled.outputs, outputs, strict=True)):
+            request.set_output_tensor(index, ov.Tensor(array, array.shape, made.element_type))
+        return partial(_infer, request, {}, True, False)
+
+    def _run_into(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
+        for array, result in zip(outputs, self.run(inputs), strict=True):
+            array[...] = result
+
+    def export(self) -> bytes | None:
+        try:
+            return self.compiled.export_model().getvalue()
+        except RuntimeError:
+            return None
+
+    def node_seconds(self, inputs: Sequence[Any]) -> dict[str, float]:
+        self.run(inputs)
+        return {info.node_name: info.real_time.total_seconds() for info in self._idle[-1].profiling_info}
+
     def _request(self) -> ov.InferRequest:
         try:
             return self._idle.pop()

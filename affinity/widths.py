@@ -1,0 +1,84 @@
+"""What can go wrong on a device that computes 64-bit types in 32 bits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Protocol
+
+import numpy as np
+
+from .limits import GraphView
+from .verdict import Verdict
+
+WIDE_INTEGERS = ("int64", "uint64")
+LIMIT = 2**31
+_SENTINEL = 2**62
+"""From here on, a number stands for 'to the end'. Devices saturate it."""
+
+
+def _ops(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
+_COUNTS = _ops("Shape ShapeOf Size ArgMax ArgMin NonZero NonMaxSuppression")
+_GROWS = _ops(
+    """Mul Multiply Pow Power BitShift BitwiseLeftShift MatMul Gemm Einsum CumSum CumProd ReduceSum ReduceProd
+    ReduceL1 ReduceL2 ReduceSumSquare ReduceMean Loop Scan"""
+)
+_ADDS = _ops("Add Sum Sub Subtract")
+_CASTS = _ops("Cast CastLike Convert ConvertLike")
+_TAKE_SENTINELS = _ops("Slice StridedSlice Loop")
+
+
+class Graph(GraphView, Protocol):
+    @property
+    def producer(self) -> Sequence[int]: ...
+
+
+class Widths:
+    """Tells numbers that follow from shapes, flags and constants from those that data can make large.
+
+    `content` gives a constant's numbers, or None if they cannot be had cheaply.
+    """
+
+    def __init__(self, graph: Graph, content: Callable[[int], np.ndarray | None]) -> None:
+        self._graph, self._content = graph, cache(content)
+        self.bounded = bounded = list(graph.constant)
+        for op, read, written in zip(graph.ops, graph.reads, graph.writes, strict=True):
+            small = op in _COUNTS or (op not in ("If", "Loop", "Scan") and all(v < 0 or bounded[v] for v in read))
+            for position, value in enumerate(written):
+                if value >= 0:
+                    bounded[value] = small or graph.types[value].dtype == "bool" or (op, position) == ("TopK", 1)
+
+    def hazard(self, node: int) -> Verdict | None:
+        """The verdict of such a device on a node that it claims, unless nothing can go wrong."""
+        graph = self._graph
+        op, values = graph.ops[node], [v for v in (*graph.reads[node], *graph.writes[node]) if v >= 0]
+        dtypes = [graph.types[value].dtype for value in values]
+        if "float64" in dtypes and op not in _COUNTS:
+            return _reluctant("it computes float64 as float32")
+        wide = [value for value, dtype in zip(values, dtypes, strict=True) if dtype in WIDE_INTEGERS]
+        for value in wide:
+            numbers = self._content(value) if graph.constant[value] else None
+            sizes = np.abs(numbers.astype(np.float64)) if numbers is not None else np.zeros(0)
+            if ((sizes > LIMIT) & (sizes < _SENTINEL)).any() and op not in _TAKE_SENTINELS:
+                return Verdict(False, "it computes int64 in 32 bits, and a constant needs more", "defect")
+            if (sizes >= _SENTINEL).any() and op not in _TAKE_SENTINELS:
+                return _reluctant("it computes int64 in 32 bits, and a constant needs more")
+        if any(not self.bounded[value] for value in wide if value in graph.writes[node]):
+            from_large = op in _CASTS and dtypes[0] in ("float32", "float16", "bfloat16", "uint32")
+            if op in _GROWS or from_large:
+                return _reluctant("it computes int64 in 32 bits, and this result depends on data")
+        return None
+
+    def limit(self, nodes: Sequence[int]) -> int:
+        """How large the integers that enter `nodes` may be, with room for the sums among them."""
+        graph = self._graph
+        sums = (graph.writes[node][0] for node in nodes if graph.ops[node] in _ADDS)
+        terms = 1 + sum(graph.types[v].dtype in WIDE_INTEGERS and not self.bounded[v] for v in sums)
+        return LIMIT // terms
+
+
+def _reluctant(reason: str) -> Verdict:
+    return Verdict(True, reason, "defect", reluctant=True)

@@ -1,0 +1,1 @@
+"""Placement by time: what nodes and hand-overs cost, and the objectives `latency` and `throughput`."""

@@ -1,0 +1,45 @@
+"""An If, Loop or Scan of an ONNX model as an executable that the host drives."""
+
+from collections.abc import Mapping
+
+from runtime import Executable
+from runtime.control import Body, Bound, IfDriver, LoopDriver, ScanDriver, Walk
+
+from ...graph import ABSENT, Graph
+from ...passes.control.unroll import ScanLayout
+from ..source import ports
+from .source import OnnxSource
+
+
+def driver(source: OnnxSource, node: int, bodies: Mapping[str, tuple[Graph, Executable]]) -> Executable:
+    """Its ports are the node's boundary. `bodies` are compiled from `source.bodies(node)`."""
+    graph, proto = source.graph, source.nodes[node]
+    operands = graph.reads[node]
+    positions = {graph.value_names[value]: at for at, value in enumerate(operands) if value != ABSENT}
+    own = 0 if proto.op_type == "If" else len(proto.input)
+    built = {
+        name: Body(
+            executable,
+            tuple(positions[inner.value_names[value]] for value in inner.inputs[own:]),
+            ports(inner, inner.inputs),
+            ports(inner, inner.outputs),
+        )
+        for name, (inner, executable) in bodies.items()
+    }
+    drive: Executable
+    if proto.op_type == "If":
+        drive = IfDriver(built["then_branch"], built["else_branch"])
+    elif proto.op_type == "Loop":
+        drive = LoopDriver(built["body"], own - 2)
+    else:
+        layout = ScanLayout.of(proto)
+        reads, writes = (tuple(Walk(*walk) for walk in side) for side in (layout.reads, layout.writes))
+        drive = ScanDriver(built["body"], layout.carried, reads, writes)
+    entering, leaving = graph.boundary([node])
+    given = operands[: len(proto.input)]
+    return Bound(
+        drive,
+        tuple(entering.index(value) if value in entering else None for value in operands),
+        {at: source.constant(value) for at, value in enumerate(given) if value != ABSENT and graph.constant[value]},
+        tuple(graph.writes[node].index(value) for value in leaving),
+    )

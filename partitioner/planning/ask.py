@@ -1,0 +1,108 @@
+"""Each device's verdict on each node."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from affinity import Verdict
+
+from ..devices import Target
+from ..formats.source import Source
+from .groups import must_groups, quantised_units
+from .options import Options
+from .pins import pins_of
+from .probing import Prober
+from .problem import Problem
+from .screening import Screen
+
+if TYPE_CHECKING:
+    from ..storage.cache import Cache
+
+_COPIED = Verdict(True, "it is fed by constants alone, and goes with its readers")
+_UNASKED = Verdict(True, "it was not asked, since every node is pinned")
+_AS_A_UNIT = Verdict(True, "its runtime claims the node as part of a quantised unit")
+
+
+@dataclass(frozen=True, eq=False)
+class Asker:
+    """Asks the same devices about any number of models, and remembers the answers."""
+
+    targets: tuple[Target, ...]
+    options: Options
+    missing: Mapping[str, str] = field(default_factory=dict)
+    cache: Cache | None = None
+    misfits: Mapping[str, str] = field(default_factory=dict)
+    """The nodes whose values on the samples do not fit a half type, each with the reason."""
+    tables: dict[tuple[str, str | None], dict[str, Verdict]] = field(default_factory=dict)
+
+    def problem(self, source: Source, **known: Any) -> Problem:
+        groups = must_groups(source.graph, self.targets)
+        problem = Problem(source, self.targets, self.options, {}, groups, missing=self.missing, cache=self.cache)
+        trusted = self.options.trust_pins and len(pins_of(problem)) == len(source.graph.placed)
+        screen = Screen(source)
+        verdicts = {target.name: self._column(problem, target, screen, trusted) for target in self.targets}
+        if any(target.precision for target in self.targets):
+            from ..precision.asking import in_half
+
+            verdicts, known["held"] = in_half(self, source, groups, verdicts)
+        for target, precision in self.tables if self.cache else ():
+            self.cache.keep_answers(problem.target(target), precision, self.tables[target, precision])  # type: ignore[union-attr]
+        return Problem(**{**vars(problem), **known, "verdicts": verdicts})
+
+    def prober(self, source: Source, target: Target, precision: str | None = None) -> Prober:
+        if (key := (target.name, precision)) not in self.tables:
+            self.tables[key] = self.cache.answers(target, precision) if self.cache else {}
+        return Prober(source, target.name, lambda: target.backend, self.tables[key])
+
+    def _column(self, problem: Problem, target: Target, screen: Screen, trusted: bool) -> list[Verdict]:
+        source, graph = problem.source, problem.source.graph
+        column = [_COPIED if copied else _UNASKED for copied in graph.copied]
+        objections = screen.objections(target)
+        if not trusted:
+            prober = self.prober(source, target)
+            refused = {node for node, verdict in objections.items() if not verdict.accepted}
+            units = [unit for unit in units_to_ask(source, problem.must_groups) if refused.isdisjoint(unit)]
+            for unit, verdict in zip(units, prober.ask(units), strict=True):
+                for node in unit:
+                    column[node] = verdict
+            _second_chance(prober, column, refused)
+            if target.traits.kind != "CPU" and target.backend_name.startswith("ORT:"):
+                _in_context(prober, column, refused)
+        for node, verdict in objections.items():
+            if column[node].accepted:
+                column[node] = verdict
+        for group in problem.must_groups:
+            if (worst := min(group, key=lambda node: column[node].accepted)) in objections:
+                for node in (node for node in group if column[node] is _UNASKED and not trusted):
+                    reason = f"it cannot be parted from {graph.names[worst]!r}, which is refused"
+                    column[node] = Verdict(False, reason, column[worst].cause)
+        return column
+
+
+def units_to_ask(source: Source, groups: Sequence[Sequence[int]]) -> list[Sequence[int]]:
+    """Each must-group, and each other node alone."""
+    grouped = {node for group in groups for node in group}
+    return [*groups, *((node,) for node in source.graph.placed if node not in grouped)]
+
+
+def _second_chance(prober: Prober, column: list[Verdict], refused: set[int]) -> None:
+    """Some NPUs take an op only between its DequantizeLinear and its QuantizeLinear."""
+    units = [
+        sorted(unit)
+        for unit in quantised_units(prober.source.graph)
+        if refused.isdisjoint(unit) and not all(column[node].accepted for node in unit)
+    ]
+    for unit, verdict in zip(units, prober.ask(units), strict=True):
+        for node in unit if verdict.accepted else ():
+            column[node] = _AS_A_UNIT
+
+
+def _in_context(prober: Prober, column: list[Verdict], refused: set[int]) -> None:
+    """ONNX Runtime keeps what follows a Shape on the CPU, although the provider claims each node alone."""
+    graph = prober.source.graph
+    taken = [node for node in graph.placed if column[node].accepted and node not in refused]
+    if any(graph.ops[node] in ("Shape", "Size") for node in taken):
+        for node, verdict in prober.strays(taken).items():
+            column[node] = verdict

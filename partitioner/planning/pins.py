@@ -1,0 +1,68 @@
+"""The user's pins, matched against the nodes of a model."""
+
+from functools import cache
+
+from affinity.assign import Pin
+from affinity.pins import Patterns
+
+from ..errors import PinError
+from ..graph import Graph
+from ..text import suggest
+from .options import named
+from .problem import Problem
+
+
+def pins_of(problem: Problem) -> dict[int, Pin]:
+    """The strongest pin on each placed node. One on a node inside a body counts for the body's holder."""
+    if not problem.options.pins:
+        return {}
+    graph, patterns = problem.source.graph, Patterns(problem.options.pins)
+    pin_for = cache(lambda pattern: _pin(problem, pattern))
+    found = {}
+    for node in graph.placed:
+        if node not in problem.bodies:
+            matched = own_patterns(patterns, graph, node) or inner_patterns(patterns, graph, node)
+            if matched and (pin := pin_for(matched[0])).devices:
+                found[node] = pin
+    return found
+
+
+def own_patterns(patterns: Patterns, graph: Graph, node: int) -> list[str]:
+    origin = graph.origins[node]
+    fate = graph.fates.get(origin)
+    return patterns.matching(graph.names[node], graph.ops[node], origin, fate.op if fate else "")
+
+
+def inner_patterns(patterns: Patterns, graph: Graph, node: int) -> list[str]:
+    return [pattern for inner in graph.nested.get(node, ()) for pattern in patterns.matching(*inner)[:1]]
+
+
+def _pin(problem: Problem, pattern: str) -> Pin:
+    typed = problem.options.pins[pattern]
+    targets = named(f"The pin {pattern!r}", typed, problem.targets, problem.missing)
+    return Pin(pattern, tuple(problem.targets.index(target) for target in targets))
+
+
+def check_pins(problem: Problem) -> list[str]:
+    """Raise for a pin that matches nothing or names no listed device. Gives notes on pins without effect."""
+    pins, graph = problem.options.pins, problem.source.graph
+    if not pins:
+        return []
+    nodes = [
+        *zip(graph.names, graph.ops, strict=True),
+        *((name, fate.op) for name, fate in graph.fates.items()),
+        *(inner for held in graph.nested.values() for inner in held),
+    ]
+    patterns = Patterns(pins)
+    live = {pattern for node in nodes for pattern in patterns.matching(*node)}
+    for pattern in pins:
+        if pattern not in live:
+            known = [*(name for name, _ in nodes), *{f"op:{op}": None for _, op in nodes}]
+            hint = suggest(pattern, known) or " Give a node's name, a glob such as '/head/*', or 'op:Type'."
+            raise PinError(f"The pin {pattern!r} matches no node.{hint}")
+    devices = {typed: pattern for pattern, typed in pins.items()}
+    return [
+        f"Pins to {typed} have no effect, since it is not on this machine"
+        for typed, pattern in devices.items()
+        if not _pin(problem, pattern).devices
+    ]

@@ -1,0 +1,68 @@
+"""The envelope of a manifest: its format, its version and its checksum."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from ..errors import PartitionerError, SavedPlanError
+from ..files import digest
+from .folder import check_name
+
+NAME = "plan.json"
+FORMAT = "hetero-partitioner plan"
+VERSION = 1
+
+
+class NewerVersion(SavedPlanError):
+    """The manifest is whole, but this release cannot know what it means."""
+
+
+def sealed(content: Mapping[str, Any], kind: str = FORMAT) -> bytes:
+    """The text of a manifest that holds `content`, with a line for each of its keys."""
+    whole = {"format": kind, "version": VERSION, "checksum": _checksum(content), **content}
+    lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in whole.items())
+    return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
+
+
+def opened(data: bytes, kind: str = FORMAT) -> dict[str, Any]:
+    """The content of a manifest. Its layout, line ends and byte-order mark do not matter."""
+    try:
+        content = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise SavedPlanError(f"its manifest is damaged, and no JSON: {error}") from None
+    if not isinstance(content, dict) or content.pop("format", None) != kind:
+        raise SavedPlanError("its manifest is damaged, or is another program's")
+    version, checksum = content.pop("version", None), content.pop("checksum", None)
+    if isinstance(version, int) and version > VERSION:
+        raise NewerVersion(f"it has format version {version}, and this release reads up to {VERSION}")
+    for name in content.get("files", ()):
+        check_name(name)
+    if version != VERSION or checksum != _checksum(content):
+        raise SavedPlanError("its manifest is damaged or was edited: the checksum differs")
+    return content
+
+
+def is_manifest(start: bytes) -> bool:
+    """Whether a file that starts so is a plan's manifest, even a damaged or newer one."""
+    return json.dumps(FORMAT).encode() in start
+
+
+def _checksum(content: Mapping[str, Any]) -> str:
+    return digest(json.dumps(content, separators=(",", ":")).encode())
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Turn whatever stored data can do to the enclosed code into one error that names `what`."""
+    try:
+        yield
+    except NewerVersion as error:
+        raise SavedPlanError(f"{what} cannot be opened: {error}. Upgrade hetero-partitioner.") from None
+    except (PartitionerError, OSError) as error:
+        cause = str(error).rstrip(".")
+        raise SavedPlanError(f"{what} cannot be opened: {cause}. Copy or save it again.") from error
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise SavedPlanError(
+            f"{what} cannot be opened: it does not follow the format ({error!r}). Copy or save it again."
+        ) from error
