@@ -31,11 +31,10 @@ class Defect:
     fixed_in: str | None = None
     equal: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     unequal: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    without: str | None = None
     given_input: int | None = None
-    given_output: int | None = None
     run_time_input: int | None = None
     negative: Sequence[int | str] = ()
-    types: Sequence[str] = ()
 
     def matches(self, graph: Graph, node: int) -> bool:
         attributes, read = graph.attributes(node), graph.reads[node]
@@ -43,15 +42,12 @@ class Defect:
             return False
         if any(attributes.get(name) in (None, *values) for name, values in self.unequal.items()):
             return False
-        for values, position in ((read, self.given_input), (graph.writes[node], self.given_output)):
-            if position is not None and _at(values, position) < 0:
-                return False
+        if self.without in attributes or (self.given_input is not None and _at(read, self.given_input) < 0):
+            return False
         if self.run_time_input is not None:
             value = _at(read, self.run_time_input)
             if value < 0 or graph.constant[value]:
                 return False
-        if self.types and graph.types[read[0]].dtype not in self.types:
-            return False
         return not self.negative or any(_is_negative(graph, node, where) for where in self.negative)
 
 

@@ -116,7 +116,11 @@ class Limits:
         """Why the limits rule out every node of an op, or None. Ports and constants are no ops."""
         if (key := _key(op)) in self._excluded:
             return f"the profile excludes {op}"
-        if self._only is not None and key not in self._only and key not in ("parameter", "result", "constant"):
+        if (
+            self._only is not None
+            and key not in self._only
+            and key not in ("parameter", "result", "constant")
+        ):
             return f"the profile does not list {op}"
         return None
 

@@ -26,6 +26,7 @@ _GROWS = _ops(
     """Mul Multiply Pow Power BitShift BitwiseLeftShift MatMul Gemm Einsum CumSum CumProd ReduceSum ReduceProd
     ReduceL1 ReduceL2 ReduceSumSquare ReduceMean Loop Scan"""
 )
+_DIVIDES = _ops("Div Divide Mod FloorMod")
 _ADDS = _ops("Add Sum Sub Subtract")
 _CASTS = _ops("Cast CastLike Convert ConvertLike")
 _TAKE_SENTINELS = _ops("Slice StridedSlice Loop")
@@ -46,10 +47,14 @@ class Widths:
         self._graph, self._content = graph, cache(content)
         self.bounded = bounded = list(graph.constant)
         for op, read, written in zip(graph.ops, graph.reads, graph.writes, strict=True):
-            small = op in _COUNTS or (op not in ("If", "Loop", "Scan") and all(v < 0 or bounded[v] for v in read))
+            small = op in _COUNTS or (
+                op not in ("If", "Loop", "Scan") and all(v < 0 or bounded[v] for v in read)
+            )
             for position, value in enumerate(written):
                 if value >= 0:
-                    bounded[value] = small or graph.types[value].dtype == "bool" or (op, position) == ("TopK", 1)
+                    bounded[value] = (
+                        small or graph.types[value].dtype == "bool" or (op, position) == ("TopK", 1)
+                    )
 
     def hazard(self, node: int) -> Verdict | None:
         """The verdict of such a device on a node that it claims, unless nothing can go wrong."""
@@ -66,6 +71,8 @@ class Widths:
                 return Verdict(False, "it computes int64 in 32 bits, and a constant needs more", "defect")
             if (sizes >= _SENTINEL).any() and op not in _TAKE_SENTINELS:
                 return _reluctant("it computes int64 in 32 bits, and a constant needs more")
+        if op in _DIVIDES and dtypes[0] in ("int32", *WIDE_INTEGERS) and not self.bounded[values[0]]:
+            return _reluctant("it may divide integers as float32, and these depend on data")
         if any(not self.bounded[value] for value in wide if value in graph.writes[node]):
             from_large = op in _CASTS and dtypes[0] in ("float32", "float16", "bfloat16", "uint32")
             if op in _GROWS or from_large:

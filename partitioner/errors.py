@@ -1,8 +1,8 @@
 """The errors and the warning that users meet. Each names the object, the cause and the next step."""
 
 
-class PartitionerError(Exception):
-    """The base of every error that this package raises on purpose."""
+class PartitionerError(RuntimeError):
+    """The base of every error that this package raises on purpose. OpenVINO's are `RuntimeError`s too."""
 
 
 class ModelError(PartitionerError, ValueError):
@@ -33,23 +33,23 @@ class SavedPlanError(PartitionerError, ValueError):
     """A saved plan cannot be written or opened."""
 
 
-class UnsupportedError(PartitionerError, RuntimeError):
+class UnsupportedError(PartitionerError):
     """No listed device can run a node."""
 
 
-class CompileError(PartitionerError, RuntimeError):
+class CompileError(PartitionerError):
     """A device claimed nodes and failed to compile them, and no fallback is allowed or left."""
 
 
-class RunError(PartitionerError, RuntimeError):
+class RunError(PartitionerError):
     """A subgraph failed while it ran."""
 
 
-class AccuracyError(PartitionerError, RuntimeError):
+class AccuracyError(PartitionerError):
     """No plan meets the tolerance."""
 
 
-class MemoryBudgetError(PartitionerError, RuntimeError):
+class MemoryBudgetError(PartitionerError):
     """The model does not fit the devices' memory."""
 
 

@@ -105,7 +105,9 @@ def listed_samples(samples: Samples | None) -> list[Any]:
     return list(samples)
 
 
-def checked_samples(source: Source, samples: Sequence[Any], ignored: Collection[str] = ()) -> list[dict[str, Any]]:
+def checked_samples(
+    source: Source, samples: Sequence[Any], ignored: Collection[str] = ()
+) -> list[dict[str, Any]]:
     """Each sample with a value for every input of the graph, variables too. `ignored` names are dropped."""
     if not samples:
         return []
@@ -114,6 +116,8 @@ def checked_samples(source: Source, samples: Sequence[Any], ignored: Collection[
     found = []
     for sample in samples:
         if isinstance(sample, Mapping):
-            sample = {name: value for name, value in sample.items() if name not in ignored and name not in states}
+            sample = {
+                name: value for name, value in sample.items() if name not in ignored and name not in states
+            }
         found.append(dict(zip(signature.types, signature.values(sample), strict=True)) | states)
     return found

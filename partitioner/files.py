@@ -22,11 +22,11 @@ def flush(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+def replacing(path: str | os.PathLike[str], durable: bool = True) -> Iterator[Path]:
     """Give a scratch path to write, which takes the place of `path` if the block succeeds.
 
     Missing folders are made, and a link is written through. A device or a pipe cannot be replaced,
-    so it is given as it is.
+    so it is given as it is. Unless `durable`, the disk is not waited for.
     """
     path = Path(path)
     if path.exists() and not path.is_file() and not path.is_dir():
@@ -37,7 +37,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     scratch = scratch_beside(path)
     try:
         yield scratch
-        flush(scratch)
+        if durable:
+            flush(scratch)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

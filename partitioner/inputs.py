@@ -12,7 +12,11 @@ from typing import TYPE_CHECKING, Any
 import ml_dtypes
 import numpy as np
 
+from runtime.tensors import is_narrow
+
 from .errors import InputError
+from .feed import checked_samples
+from .files import replacing
 from .graph import ABSENT, Graph, ValueType
 
 if TYPE_CHECKING:
@@ -39,6 +43,28 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         }
 
 
+def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    """An `.npz` file, atomically. Types that numpy lacks become float32, and a sequence `name/0`, `name/1`."""
+    with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        for name, array in (pair for entry in arrays.items() for pair in _flat(*entry)):
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def _flat(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
+    if isinstance(value, list | dict):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _flat(f"{name}/{key}", item)
+    elif value is not None:
+        array = np.asarray(value)
+        yield (
+            name,
+            array.astype(
+                str if array.dtype == object else "f4" if is_narrow(array.dtype.name) else array.dtype
+            ),
+        )
+
+
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
@@ -61,6 +87,13 @@ def read_samples(paths: Iterable[Path]) -> list[dict[str, np.ndarray]]:
             raise InputError(f"The folder {str(path)!r} holds no .npz file. Write samples with numpy.savez.")
         samples += [read_arrays(file) for file in files]
     return samples
+
+
+def full_sample(source: Source, inputs: Any) -> dict[str, Any]:
+    """`inputs`, checked, with generated values for those that are left out."""
+    if inputs is None or isinstance(inputs, Mapping):
+        inputs = generate_inputs(source, given=inputs)
+    return checked_samples(source, [inputs])[0]
 
 
 def generate_inputs(

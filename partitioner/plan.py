@@ -176,9 +176,13 @@ class Plan:
 
     @property
     def affinity(self) -> dict[str, str]:
-        """Each node's device. A copied node gives its first copy's."""
+        """Each node's device. A copied, inlined or lowered node gives that of its first copy or part."""
         labels: dict[str, str] = {}
         for subgraph in self.subgraphs:
             for node in subgraph.nodes:
                 labels.setdefault(node, subgraph.device)
+        for part in self.walk():
+            for name, placement in part.placements.items():
+                if name in labels:
+                    labels.setdefault(placement.origin, labels[name])
         return labels

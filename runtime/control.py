@@ -140,4 +140,3 @@ def _stack(rows: Sequence[Any], port: Port, axis: int) -> np.ndarray:
     row = [size if isinstance(size, int) else 0 for size in port.shape or ()]
     dtype = object if port.dtype == "string" else port.dtype
     return np.moveaxis(np.empty([0, *row], dtype), 0, axis)
-

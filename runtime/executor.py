@@ -39,6 +39,10 @@ class Program:
         self.schedule = Schedule(ports, inputs, outputs, constants, steps)
         self._idle: list[Lane] = []
 
+    def release(self) -> None:
+        """Drop the buffers of the lanes that are idle. The next run makes new ones."""
+        self._idle.clear()
+
     def run(self, inputs: Sequence[Any], around: Around | None = None) -> list[Any]:
         """Outputs by position. Raises `StepFailure`, or what `around` raises that is no `Exception`."""
         try:

@@ -84,7 +84,9 @@ class Lane:
         step = schedule.steps[index]
         run: Callable[[], Any]
         if schedule.bound[index]:
-            run = cast(Binds, step.executable).bind([slots[s] for s in step.inputs], [slots[s] for s in step.outputs])
+            run = cast(Binds, step.executable).bind(
+                [slots[s] for s in step.inputs], [slots[s] for s in step.outputs]
+            )
         elif step.memory is not None and any(s in schedule.resident for s in (*step.inputs, *step.outputs)):
             keep = {at for at, slot in enumerate(step.outputs) if slot in schedule.resident}
             here = {slot for slot in step.inputs if schedule.resident.get(slot) == step.memory}
@@ -114,7 +116,9 @@ class Lane:
                 results = guard.fallback(position).run(inputs)
                 self._store(step.outputs, results)
                 kept = zip(step.outputs, results, strict=True)
-                self._resident.update((slot, value) for slot, value in kept if slot in self._schedule.resident)
+                self._resident.update(
+                    (slot, value) for slot, value in kept if slot in self._schedule.resident
+                )
                 return
         run()
 

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import ray
 
 from .contract import Refusal, Submodel, Traits, Tuning, Unavailable
@@ -180,4 +179,3 @@ def _cause(error: BaseException) -> BaseException:
     while isinstance(error, ray.exceptions.RayTaskError):
         error = error.cause
     return error
-

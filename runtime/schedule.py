@@ -48,7 +48,13 @@ class Schedule:
         constants: Mapping[int, Any],
         steps: Sequence[Step],
     ) -> None:
-        self.ports, self.inputs, self.outputs, self.constants, self.steps = ports, inputs, outputs, constants, steps
+        self.ports, self.inputs, self.outputs, self.constants, self.steps = (
+            ports,
+            inputs,
+            outputs,
+            constants,
+            steps,
+        )
         self.stages = _stages(steps)
         """Runs of steps that need nothing of each other and are on different devices."""
         self.bound = [len(steps) > 1 and self._can_bind(step) for step in steps]
@@ -95,7 +101,12 @@ class Schedule:
 
     def _blocks(self) -> tuple[dict[int, int], list[int]]:
         """A block of memory for each slot of a bound step. Slots that never live together share one."""
-        wanted = {s for step, bound in zip(self.steps, self.bound, strict=True) if bound for s in (*step.inputs, *step.outputs)}
+        wanted = {
+            s
+            for step, bound in zip(self.steps, self.bound, strict=True)
+            if bound
+            for s in (*step.inputs, *step.outputs)
+        }
         block_of: dict[int, int] = {}
         sizes: list[int] = []
         free: list[int] = []

@@ -9,6 +9,7 @@ os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import runtime
+from partitioner import Device
 
 OPTIONAL_DEVICES = {"webgpu": "ORT:WEBGPU", "qnn": "ORT:QNN"}
 
@@ -51,3 +52,35 @@ def webgpu():
 @pytest.fixture
 def qnn():
     return _require("ORT:QNN")
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    """Makes a device that is `ORT:CPU` but for a fault, which no real device gives on demand.
+
+    `on_compile(submodel)` may raise `Refusal`, or change the model. `on_query` may raise too.
+    """
+    hooks, really_open = {}, runtime.open_backend
+
+    class Faulty:
+        def __init__(self, on_compile, on_query):
+            self.real, self.on_compile, self.on_query = really_open("ORT:CPU"), on_compile, on_query
+            self.traits = self.real.traits
+
+        def query(self, submodel):
+            self.on_query(submodel)
+            self.real.query(submodel)
+
+        def compile(self, submodel, tuning):
+            self.on_compile(submodel)
+            return self.real.compile(submodel, tuning)
+
+    def open_backend(name, options=None, **more):
+        return hooks[options["fake"]] if "fake" in (options or {}) else really_open(name, options, **more)
+
+    def make(name, on_compile=lambda submodel: None, on_query=lambda submodel: None, **fields):
+        hooks[name] = Faulty(on_compile, on_query)
+        return Device(name, "ORT:CPU", options={"fake": name}, **fields)
+
+    monkeypatch.setattr(runtime, "open_backend", open_backend)
+    return make

@@ -1,19 +1,29 @@
 """The `partitioner` command. Each subcommand is a module with a function named `command`."""
 
+import os
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import typer
 
 from ..errors import PartitionerError
-from . import devices, plan
+from ..version import VERSION
+from . import bench, branches, convert, devices, dump, explain, lower, plan, run, verify
 from .exits import Exit, exit_for
 from .terminal import complain, session
 
-COMMANDS = {
+COMMANDS: dict[str, Callable[..., None]] = {
     "devices": devices.command,
     "plan": plan.command,
+    "run": run.command,
+    "explain": explain.command,
+    "verify": verify.command,
+    "dump": dump.command,
+    "bench": bench.command,
+    "branches": branches.command,
+    "lower": lower.command,
+    "convert": convert.command,
 }
 
 
@@ -31,7 +41,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         app.command(name)(command)
     try:
         with session():
-            typer.main.get_command(app)(sys.argv[1:] if arguments is None else list(arguments), "partitioner")
+            typer.main.get_command(app)(
+                _spelled_out(sys.argv[1:] if arguments is None else arguments), "partitioner"
+            )
     except SystemExit as stop:
         return int(stop.code or 0)
     except (PartitionerError, OSError) as error:
@@ -43,14 +55,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return Exit.OK
 
 
+def _spelled_out(words: Sequence[str]) -> list[str]:
+    """typer has no flag whose value may be left out, as that of `--ray` may."""
+    found = []
+    for word, following in zip(words, [*words[1:], "-"], strict=False):
+        bare = word == "--ray" and (following.startswith("-") or os.path.exists(following))
+        found.append(f"--ray={run.LOCAL_RAY}" if bare else word)
+    return found
+
+
 def _show_version(wanted: bool) -> None:
     if wanted:
-        from importlib import metadata
-
-        try:
-            typer.echo(f"partitioner {metadata.version('hetero-partitioner')}")
-        except metadata.PackageNotFoundError:
-            typer.echo("partitioner (not installed)")
+        typer.echo(f"partitioner {VERSION}")
         raise typer.Exit
 
 

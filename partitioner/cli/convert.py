@@ -13,12 +13,16 @@ def command(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file.", show_default=False)],
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="By default MODEL's name with .fp16 or .bf16 in it."),
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="By default MODEL's name with .fp16 or .bf16 in it."
+        ),
     ] = None,
     precision: Annotated[str, typer.Option(metavar="TYPE", help="fp16 or bf16.")] = "fp16",
     keep: Annotated[
         list[str] | None,
-        typer.Option(metavar="PATTERN", help="Nodes that stay float32: a name, a glob, op:Type or after:NAME."),
+        typer.Option(
+            metavar="PATTERN", help="Nodes that stay float32: a name, a glob, op:Type or after:NAME."
+        ),
     ] = None,
     samples: Annotated[
         list[Path] | None,

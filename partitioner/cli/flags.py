@@ -11,10 +11,10 @@ import typer
 
 import partitioner
 
-from ..errors import OptionError
-from ..inputs import read_samples
+from ..errors import DeviceError, OptionError
+from ..inputs import full_sample, read_samples
 from ..plan import Plan
-from .values import pairs, parse_constants, parse_shapes, split_list
+from .values import pairs, parse_constants, parse_shapes, read_inputs, split_list
 
 
 def _option(*names: str, metavar: str | None = None, help: str) -> Any:
@@ -59,6 +59,17 @@ Samples = Annotated[
     _option("--samples", metavar="PATH", help="Inputs to measure on: an .npz file, or a folder of them."),
 ]
 Memory = Annotated[list[str] | None, _option("--memory", metavar="DEVICE=6GiB", help="A device's budget.")]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "-i",
+        "--input",
+        metavar="[NAME=]FILE",
+        help="An .npz file of inputs by name, or NAME=FILE.npy. Inputs that are left out are generated.",
+        show_default=False,
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Strict = Annotated[bool, _option("--strict", help="Fail on a missing device or a failed compile.")]
 CacheDir = Annotated[
     Path | None, _option("--cache-dir", metavar="FOLDER", help="Keep answers, plans and compiled blobs.")
@@ -100,17 +111,30 @@ class Planning:
         }
         return {name: value for name, value in given.items() if value is not None}
 
-    def plan(self, model: Path, also_for_saved: tuple[str, ...] = ()) -> Plan:
-        """Partition a model, or open a saved plan, which takes only the flags in `also_for_saved`."""
+    def plan(self, model: Path) -> Plan:
+        """Partition a model, or open a saved plan, which takes none of the flags."""
         if not model.is_dir():
             return partitioner.partition(model, **self.arguments())
         for flag in fields(self):
-            if getattr(self, flag.name) != flag.default and flag.name not in also_for_saved:
+            if getattr(self, flag.name) != flag.default:
                 raise OptionError(
                     f"{str(model)!r} is a folder, and a saved plan is planned already. "
                     f"Drop --{flag.name.replace('_', '-')}, or give a model file."
                 )
         return partitioner.load(model)
+
+
+def sample_for(plan: Plan, typed: list[str] | None) -> dict[str, Any]:
+    """The inputs that `--input` names, and generated ones for the rest."""
+    return full_sample(plan.problem.source, read_inputs(typed, plan.inputs))
+
+
+def as_it_runs(plan: Plan) -> Plan:
+    """The plan after any fallback at compile time. As it is, if it was made for another machine."""
+    try:
+        return plan.compile().plan
+    except DeviceError:
+        return plan
 
 
 def with_planning(command: Callable[..., None]) -> Callable[..., None]:

@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..errors import OptionError
-from ..inputs import read_array
+from ..inputs import read_array, read_arrays
 
 
 def split_list(typed: Iterable[str] | None) -> list[str]:
@@ -42,6 +42,20 @@ def parse_shapes(typed: Iterable[str] | None) -> dict[str, list[int]]:
 def parse_constants(typed: Iterable[str] | None) -> dict[str, Any]:
     """`NAME=VALUE`: a number, `true` or `false`, a list of them, quoted text, or a `.npy` file."""
     return {name: _constant(name, text) for name, text in pairs("--constant", typed, "sr=16000").items()}
+
+
+def read_inputs(typed: Iterable[str] | None, names: Sequence[str]) -> dict[str, Any]:
+    """`FILE.npz`, `NAME=FILE.npy`, or a bare `FILE.npy` for the next of `names` that has no value yet."""
+    found: dict[str, Any] = {}
+    for text in typed or ():
+        name, _, file = ("", "", text) if Path(text).exists() else text.rpartition("=")
+        if file.lower().endswith(".npz") and not name:
+            found |= read_arrays(Path(file))
+        elif name := name or next((each for each in names if each not in found), ""):
+            found[name] = read_array(Path(file))
+        else:
+            raise OptionError(f"--input {text!r} is one more than the model takes. Give NAME=FILE.npy.")
+    return found
 
 
 def _constant(name: str, text: str) -> Any:

@@ -110,7 +110,9 @@ def _split(problem: Problem, asker: Asker, node: int) -> dict[str, Problem] | st
     if any(v != ABSENT and graph.constant[v] and graph.producer[v] != ABSENT for v in operands):
         return "one of its operands is computed from weights"
     try:
-        bodies = {name: with_control_flow(asker.problem(body), asker) for name, body in source.bodies(node).items()}
+        bodies = {
+            name: with_control_flow(asker.problem(body), asker) for name, body in source.bodies(node).items()
+        }
         gains = [_gains(part, home) for body in bodies.values() for part in body.walk()]
     except (ModelError, UnsupportedError) as error:
         if home == len(problem.targets) and isinstance(error, UnsupportedError):

@@ -69,12 +69,14 @@ def targets_named(typed: str, targets: Sequence[Target]) -> list[Target]:
     name = canonical(typed)
     if exact := [target for target in targets if canonical(target.name) == name]:
         return exact
+    # A second OpenVINO plugin of the same kind, such as XCPU beside CPU, is not meant by the first one's name.
+    rival = any(target.name == f"OV:{name}" for target in targets)
     return [
         target
         for target in targets
         if name == canonical(target.typed)
         or target.name == f"OV:{name}"
-        or (target.name == target.backend_name and _is_hardware(target.traits, name))
+        or (target.name == target.backend_name and _is_hardware(target.traits, name) and not (rival and target.name.startswith("OV:")))
     ]
 
 

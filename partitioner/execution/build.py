@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, cast
 from weakref import WeakValueDictionary
 
@@ -17,20 +17,13 @@ from .. import progress
 from ..devices import Target
 from ..plan import ControlStep, Plan, Subgraph
 from ..planning.cutting import Cutter
-from ..planning.problem import HOST
+from ..planning.problem import HOST, Problem
 from ..planning.solve import solve
+from .built import Built
 from .guards import Guards
 
 _SIDE_BY_SIDE_UP_TO = 2**29
 """Bytes of weights. A runtime holds a subgraph's weights twice while it compiles them."""
-
-
-@dataclass(frozen=True)
-class Built:
-    """A program, and the plan that it runs."""
-
-    plan: Plan
-    program: Program
 
 
 class Builder:
@@ -40,7 +33,7 @@ class Builder:
         self.backend_of = backend_of
         self._compiled: WeakValueDictionary[tuple[object, ...], Any] = WeakValueDictionary()
 
-    def build(self, plan: Plan, nested: bool = False) -> Built:
+    def build(self, plan: Plan, nested: bool = False, replan: Callable[[Problem], Plan] = solve) -> Built:
         """The one loop back to planning. Each round takes a node or some memory from a device, so it ends."""
         while True:
             cutter, problem = Cutter(plan), plan.problem
@@ -55,20 +48,28 @@ class Builder:
             if full:
                 compiled.clear()  # What did compile takes up the room that the next round needs.
             for step in full[:1] or failed:
-                problem = after_failure(problem, cutter, step, failed[step], self.backend_of(problem.target(step.device)))
-            plan = solve(problem)
+                problem = after_failure(
+                    problem, cutter, step, failed[step], self.backend_of(problem.target(step.device))
+                )
+            plan = replan(problem)
 
-    def _compile_all(self, cutter: Cutter, subgraphs: list[Subgraph], nested: bool) -> list[Executable | Refusal]:
+    def _compile_all(
+        self, cutter: Cutter, subgraphs: list[Subgraph], nested: bool
+    ) -> list[Executable | Refusal]:
         """CPUs compile side by side. An accelerator's driver gets one subgraph at a time."""
         graph, problem = cutter.graph, cutter.problem
-        backends = {name: self.backend_of(problem.target(name)) for name in {s.device: None for s in subgraphs}}
-        weights = sum(known.nbytes for known, constant in zip(graph.types, graph.constant, strict=True) if constant)
+        backends = {
+            name: self.backend_of(problem.target(name)) for name in {s.device: None for s in subgraphs}
+        }
+        weights = sum(
+            known.nbytes for known, constant in zip(graph.types, graph.constant, strict=True) if constant
+        )
         workers = min(8, os.cpu_count() or 1) if weights <= _SIDE_BY_SIDE_UP_TO else 1
         with ThreadPoolExecutor(workers) as shared, ThreadPoolExecutor(1) as single:
             pending = [
-                (shared if workers == 1 or problem.target(step.device).traits.kind == "CPU" else single).submit(
-                    self._compile, cutter, step, backends[step.device], nested
-                )
+                (
+                    shared if workers == 1 or problem.target(step.device).traits.kind == "CPU" else single
+                ).submit(self._compile, cutter, step, backends[step.device], nested)
                 for step in subgraphs
             ]
             try:
@@ -81,7 +82,9 @@ class Builder:
                 for future in pending:
                     future.cancel()
 
-    def _compile(self, cutter: Cutter, step: Subgraph, backend: Backend, nested: bool) -> Executable | Refusal:
+    def _compile(
+        self, cutter: Cutter, step: Subgraph, backend: Backend, nested: bool
+    ) -> Executable | Refusal:
         tuning, cache = cutter.tuning(step.device), cutter.problem.cache
         tuning = replace(tuning, chained=tuning.chained or nested)
         key = (*cutter.identity(step), tuning.chained, tuning.overlapped)
@@ -110,13 +113,19 @@ class Builder:
                 node = graph.node_ids[step.node]
                 built = {name: self.build(body, nested=True) for name, body in step.bodies.items()}
                 bodies[node] = {name: each.plan.problem for name, each in built.items()}
-                programs = {name: (each.plan.problem.source.graph, each.program) for name, each in built.items()}
-                steps.append(Step(driver(cast(Any, source), node, programs), HOST, inputs, outputs))
+                programs = {
+                    name: (each.plan.problem.source.graph, each.program) for name, each in built.items()
+                }
+                steps.append(
+                    Step(driver(cast(Any, source), node, programs, step.outputs), HOST, inputs, outputs)
+                )
             else:
                 steps.append(Step(compiled[step], step.device, inputs, outputs, guards.of(step)))
-        constants = {slots[graph.value_names[v]]: source.constant(v) for v in graph.outputs if graph.constant[v]}
+        constants = {
+            slots[graph.value_names[v]]: source.constant(v) for v in graph.outputs if graph.constant[v]
+        }
         inputs, outputs = (tuple(slots[name] for name in side) for side in (plan.inputs, plan.outputs))
         program = Program(cutter.ports(list(slots)), inputs, outputs, constants, steps)
         if bodies != plan.problem.bodies:  # Something fell back within a body. This plan's steps stay.
-            plan = solve(replace(plan.problem, bodies=bodies))
+            plan = replace(solve(replace(plan.problem, bodies=bodies)), outputs=plan.outputs)
         return Built(plan, program)

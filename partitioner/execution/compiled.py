@@ -6,22 +6,17 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from runtime.executor import Around, StepFailure
-from runtime.lane import Call
-from runtime.messages import plain_words
+from runtime.executor import Around
 from runtime.stream import ordered_map
 from runtime.tensors import owned
 
 from ..debug.watch import watching
-from ..errors import OptionError, RunError
+from ..errors import OptionError
 from ..feed import Signature
-from ..plan import ControlStep, Plan
-from ..text import count, listing, suggest
-from .build import Builder, Built
-
-
-class Abandoned(BaseException):
-    """Ends a run between two steps, since nobody waits for it."""
+from ..plan import Plan
+from ..text import listing, suggest
+from .build import Builder
+from .built import Built
 
 
 class Result(Mapping[Any, Any]):
@@ -59,7 +54,7 @@ class CompiledPlan:
     def __init__(self, built: Built) -> None:
         self.plan: Plan = built.plan
         """The plan that runs, after any fallback at compile time."""
-        self._program, source = built.program, built.plan.problem.source
+        self._built, source = built, built.plan.problem.source
         self._signature = Signature(source)
         self._initial = [source.constant(state.read) for state in source.graph.states]
         self._state, self._state_lock = self._initial, threading.Lock()
@@ -67,7 +62,6 @@ class CompiledPlan:
         self._positions: dict[str, int] = {}
         for position, name in enumerate(self.plan.outputs[: self._shown]):
             self._positions.setdefault(name, position)
-        self._turns = {step.device: threading.Lock() for step in self._program.schedule.steps}
 
     def __call__(self, inputs: Any = None) -> Result:
         """Run once. `inputs` is a dict by name, a list by position, or the array of the only input."""
@@ -85,55 +79,32 @@ class CompiledPlan:
             raise OptionError("map takes many inputs, and got one dict. Put it in a list.")
 
         def call(values: list[Any], stopped: threading.Event) -> Result:
-            return self._call(values, self._in_turn(stopped))
+            return self._call(values, self._built.in_turn(stopped))
 
         # Copies, since a generator may fill the same array again while its item is still in flight.
         items = ([owned(value) for value in self._signature.values(item)] for item in inputs)
-        return ordered_map(call, items, 1 if self._initial else in_flight or len(self._turns) + 1)
+        return ordered_map(call, items, 1 if self._initial else in_flight or len(self._built.turns) + 1)
 
     def reset_state(self) -> None:
         """Give the variables of a stateful model their initial values."""
         with self._state_lock:
             self._state = self._initial
 
-    def _in_turn(self, stopped: threading.Event) -> Around:
-        """Each device works on one item at a time, as its memory budget assumes."""
-        steps = self._program.schedule.steps
-
-        def around(call: Call) -> None:
-            with self._turns[steps[call.step].device]:
-                if stopped.is_set():
-                    raise Abandoned
-                call.run()
-
-        return around
-
     def _call(self, values: list[Any], around: Around | None) -> Result:
         if not self._initial:
-            return Result(self._positions, self._run(values, around))
+            return Result(self._positions, self._built.run(values, around))
         with self._state_lock:
-            results = self._run([*values, *self._state], around)
+            results = self._built.run([*values, *self._state], around)
             self._state = results[self._shown :]
         return Result(self._positions, results[: self._shown])
 
-    def _run(self, values: Sequence[Any], around: Around | None = None) -> list[Any]:
-        """All of the graph's outputs from all of its inputs, variables included, with no checks."""
-        try:
-            return self._program.run(values, around)
-        except StepFailure as failure:
-            step = self.plan.steps[failure.index]
-            if isinstance(step, ControlStep):
-                what = f"Node {step.node!r} ({step.op})"
-            else:
-                number, nodes = self.plan.subgraphs.index(step), count(len(step.nodes), "node")
-                what = f"Subgraph {number} on {step.device} ({nodes}, from {step.nodes[0]!r})"
-            raise RunError(
-                f"{what} failed: {plain_words(failure).rstrip('.')}. "
-                "Check the inputs, or pin its nodes to another device."
-            ) from failure.__cause__
-
 
 def compile_plan(plan: Plan, executor: str = "local", address: str | None = None) -> CompiledPlan:
+    return CompiledPlan(build(plan, executor, address))
+
+
+def build(plan: Plan, executor: str = "local", address: str | None = None) -> Built:
+    """Compile a user's plan, and tell the dump and the cache if it had to change."""
     if executor not in ("local", "ray") or (address is not None and executor != "ray"):
         raise OptionError(f"executor is {executor!r}. Use 'local', or 'ray', which alone takes an address.")
     with watching(plan) as watch:
@@ -146,4 +117,4 @@ def compile_plan(plan: Plan, executor: str = "local", address: str | None = None
         watch.plan = built.plan
     if built.plan is not plan and plan.problem.cache and executor == "local":
         plan.problem.cache.keep_problem(built.plan.problem)
-    return CompiledPlan(built)
+    return built

@@ -11,7 +11,8 @@ from runtime import Backend, Submodel, Tuning, Unavailable
 from ..devices import Target
 from ..errors import DeviceError
 from ..plan import ControlStep, Plan
-from .build import Builder, Built
+from .build import Builder
+from .built import Built
 
 
 def connect(address: str | None) -> None:

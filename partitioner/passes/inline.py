@@ -58,7 +58,7 @@ def inline_functions(model: ModelProto) -> History:
     """
     history = History()
     if functions := local_functions(model):
-        size = _size(model.graph.node, functions, {}, ())
+        size = expanded_size(model.graph.node, functions)
         if size > MAX_NODES:
             raise ModelError(
                 f"The model has {size:,} nodes once its functions are inlined, over the limit of "
@@ -76,6 +76,11 @@ def inline_functions(model: ModelProto) -> History:
             model.opset_import.append(helper.make_opsetid("", 18))
         del model.functions[:]
     return history
+
+
+def expanded_size(nodes: Iterable[NodeProto], functions: Mapping[FunctionKey, FunctionProto]) -> int:
+    """The nodes after inlining, with each function visited once. Raises `ModelError` for recursion."""
+    return _size(nodes, functions, {}, ())
 
 
 def _size(

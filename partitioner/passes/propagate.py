@@ -80,7 +80,7 @@ class _Pass:
             found = self._enter(node, scope) if has_bodies else None
             read = reads(node) if has_bodies else list(node.input)
             if node.op_type == "Constant" and not node.domain:
-                found = [Fact.of_tensor(_constant(node))]
+                found = [Fact.of_tensor(constant_tensor(node))]
             elif found is None:
                 found = self.inference.outputs(node, [scope[name] if name else None for name in read])
             written = [(name, fact) for name, fact in zip(node.output, found, strict=False) if name]
@@ -217,7 +217,7 @@ def _completed(found: Fact, stated: Fact, trust_rank: bool) -> Fact:
     return replace(known.shaped((None,) * rank if rank else None), constant=found.constant)
 
 
-def _constant(node: NodeProto) -> TensorProto:
+def constant_tensor(node: NodeProto) -> TensorProto:
     if len(node.attribute) != 1:
         raise ModelError(f"Constant {node.name!r} does not hold exactly one value. Export the model again.")
     attribute = node.attribute[0]

@@ -39,7 +39,9 @@ class Asker:
 
     def problem(self, source: Source, **known: Any) -> Problem:
         groups = must_groups(source.graph, self.targets)
-        problem = Problem(source, self.targets, self.options, {}, groups, missing=self.missing, cache=self.cache)
+        problem = Problem(
+            source, self.targets, self.options, {}, groups, missing=self.missing, cache=self.cache
+        )
         trusted = self.options.trust_pins and len(pins_of(problem)) == len(source.graph.placed)
         screen = Screen(source)
         verdicts = {target.name: self._column(problem, target, screen, trusted) for target in self.targets}

@@ -37,7 +37,8 @@ def room_of(problem: Problem, assignment: Assignment) -> Room:
     numbers = {name: number for number, name in enumerate([*(t.name for t in problem.targets), HOST])}
     labels = [numbers[assignment.decisions[nodes[0]].device] for nodes in units.members]
     choices = [
-        [label] if nodes[0] in assignment.pinned or nodes[0] in problem.bodies
+        [label]
+        if nodes[0] in assignment.pinned or nodes[0] in problem.bodies
         else [label, *(device for device in takers(columns, nodes) if device != label)]
         for label, nodes in zip(labels, units.members, strict=True)
     ]
@@ -58,7 +59,9 @@ def fit(problem: Problem, assignment: Assignment) -> None:
         if before != after:
             full, budget = problem.targets[before].name, room.budgets[before].nbytes
             reason = f"{full} has no room for it{f' within {size(budget)}' if budget else ''}"
-            assignment.decisions.update(dict.fromkeys(nodes, Decision(problem.targets[after].name, "memory", reason)))
+            assignment.decisions.update(
+                dict.fromkeys(nodes, Decision(problem.targets[after].name, "memory", reason))
+            )
 
 
 def _too_large(problem: Problem, room: Room) -> MemoryBudgetError:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from affinity.units import units_of
 from runtime import Port, Submodel, Tuning
 
 from ..plan import Plan, Subgraph
@@ -37,12 +38,25 @@ class Cutter:
         graph = self.graph
         return [node for name in subgraph.nodes if not graph.copied[node := graph.node_ids[name]]]
 
+    def units(self, subgraph: Subgraph) -> list[list[int]]:
+        """Its must-groups and its other nodes, in an order in which any stretch can be cut out."""
+        members = set(self.nodes(subgraph))
+        if not self.problem.must_groups:
+            return [[node] for node in sorted(members)]
+        return [unit for unit in self._units if unit[0] in members]
+
+    @cached_property
+    def _units(self) -> list[list[int]]:
+        return units_of(self.graph, self.problem.must_groups).members
+
     def ports(self, names: Sequence[str]) -> tuple[Port, ...]:
         """Values as they cross between the plan's steps."""
         return tuple(Port(name, (t := self.plan.types[name]).dtype, t.shape, t.kind) for name in names)
 
     def submodel(self, subgraph: Subgraph) -> Submodel:
-        inputs, outputs = ([self.graph.value_ids[name] for name in side] for side in (subgraph.inputs, subgraph.outputs))
+        inputs, outputs = (
+            [self.graph.value_ids[name] for name in side] for side in (subgraph.inputs, subgraph.outputs)
+        )
         return self._cut(subgraph.device, self.nodes(subgraph), inputs, outputs, crossing=True)
 
     def part(self, device: str, nodes: Sequence[int], also: Sequence[int] = ()) -> Submodel:
@@ -69,7 +83,9 @@ class Cutter:
     def identity(self, subgraph: Subgraph) -> tuple[object, ...]:
         """Equal for subgraphs of one model that give the same submodel."""
         graph, nodes = self.graph, self.nodes(subgraph)
-        ports = [(graph.value_ids[p.name], p.dtype) for p in self.ports([*subgraph.inputs, *subgraph.outputs])]
+        ports = [
+            (graph.value_ids[p.name], p.dtype) for p in self.ports([*subgraph.inputs, *subgraph.outputs])
+        ]
         # OpenVINO numbers nameless nodes anew in each process. In ONNX, names tell the bodies apart.
         names = subgraph.nodes if self.source.format == "onnx" else ()
         kept: list[int] = []

@@ -30,7 +30,9 @@ class Options:
 
 
 def checked_options(affinity: Any, strategy: Any, objective: Any, tolerance: Any, strict: Any) -> Options:
-    if tolerance is not None and not (isinstance(tolerance, numbers.Real) and 0 < float(tolerance) < math.inf):
+    if tolerance is not None and not (
+        isinstance(tolerance, numbers.Real) and 0 < float(tolerance) < math.inf
+    ):
         raise OptionError(f"tolerance is {tolerance!r}. Give a relative error above zero, such as 1e-2.")
     pins = {
         pattern: getattr(device, "name", device)

@@ -1,7 +1,5 @@
 """The user's pins, matched against the nodes of a model."""
 
-from functools import cache
-
 from affinity.assign import Pin
 from affinity.pins import Patterns
 
@@ -17,13 +15,15 @@ def pins_of(problem: Problem) -> dict[int, Pin]:
     if not problem.options.pins:
         return {}
     graph, patterns = problem.source.graph, Patterns(problem.options.pins)
-    pin_for = cache(lambda pattern: _pin(problem, pattern))
+    meant: dict[str, tuple[int, ...]] = {}
     found = {}
     for node in graph.placed:
         if node not in problem.bodies:
             matched = own_patterns(patterns, graph, node) or inner_patterns(patterns, graph, node)
-            if matched and (pin := pin_for(matched[0])).devices:
-                found[node] = pin
+            if matched and (typed := problem.options.pins[matched[0]]) not in meant:
+                meant[typed] = _pin(problem, matched[0]).devices
+            if matched and meant[typed]:
+                found[node] = Pin(matched[0], meant[typed])
     return found
 
 

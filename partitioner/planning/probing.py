@@ -39,10 +39,14 @@ class Prober:
             progress.report(f"Asking {self.name}", start, len(keys))
             batch = {key: new[key] for key in keys[start : start + _BATCH]}
             refused = self._refusals(batch, lean=True)
-            for key in [key for key in refused if _LEAN_FROM < self._weights(batch[key]) <= MOST_PROBED_BYTES]:
+            for key in [
+                key for key in refused if _LEAN_FROM < self._weights(batch[key]) <= MOST_PROBED_BYTES
+            ]:
                 del refused[key]  # Some kernels take only constant weights.
                 refused |= self._refusals({key: batch[key]}, lean=False)
-            self.answers.update({key: Verdict(False, refused[key]) if key in refused else CLAIMED for key in batch})
+            self.answers.update(
+                {key: Verdict(False, refused[key]) if key in refused else CLAIMED for key in batch}
+            )
         return [self.answers[key] for key in signatures]
 
     def strays(self, nodes: Unit) -> dict[int, Verdict]:
@@ -55,7 +59,9 @@ class Prober:
             except Refusal as refusal:
                 for at in signatures:
                     if reason := refusal.reasons.get(graph.names[nodes[at]]):
-                        self.answers[f"{whole}/{at}"] = Verdict(False, f"{reason}, as part of shape arithmetic")
+                        self.answers[f"{whole}/{at}"] = Verdict(
+                            False, f"{reason}, as part of shape arithmetic"
+                        )
             self.answers[whole] = CLAIMED
         return {nodes[at]: self.answers[key] for at in signatures if (key := f"{whole}/{at}") in self.answers}
 

@@ -49,7 +49,9 @@ class Screen:
             verdict = None
             if limited and (reason := limits.refusal(graph, node)):
                 verdict = refusal(reason, "profile")
-            elif defect := next((d for d in defects.get(graph.ops[node], ()) if d.matches(graph, node)), None):
+            elif defect := next(
+                (d for d in defects.get(graph.ops[node], ()) if d.matches(graph, node)), None
+            ):
                 verdict = refusal(f"{defect.reason} (seen in {defect.seen_in})", "defect")
             elif node in graph.nested:
                 verdict = self._inside(target, node)
@@ -71,4 +73,6 @@ class Screen:
         if not found:
             return None
         name, worst = min(found, key=lambda pair: pair[1].accepted)
-        return Verdict(worst.accepted, f"for {name!r} inside it, {worst.reason}", worst.cause, worst.reluctant)
+        return Verdict(
+            worst.accepted, f"for {name!r} inside it, {worst.reason}", worst.cause, worst.reluctant
+        )

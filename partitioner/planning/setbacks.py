@@ -10,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 
 from affinity import Verdict
-from affinity.units import units_of
 from runtime import Backend, Refusal
 
 from .. import progress
@@ -25,7 +24,9 @@ from .solve import place
 _SHRINK = 0.75
 
 
-def after_failure(problem: Problem, cutter: Cutter, subgraph: Subgraph, refusal: Refusal, backend: Backend) -> Problem:
+def after_failure(
+    problem: Problem, cutter: Cutter, subgraph: Subgraph, refusal: Refusal, backend: Backend
+) -> Problem:
     """`problem`, amended so that the failure is not met again. Raises `CompileError` if it is strict."""
     graph, device = cutter.graph, subgraph.device
     if refusal.out_of_memory:
@@ -35,28 +36,33 @@ def after_failure(problem: Problem, cutter: Cutter, subgraph: Subgraph, refusal:
     subject = f"node {graph.describe(nodes[0])}" + (f" and {len(guilty) - 1:,} more" if guilty[1:] else "")
     message = f"{device} claimed {subject}, and failed to compile it: {reason.rstrip('.')}."
     if problem.options.strict:
-        raise CompileError(f"{message}\nPin it to another device, or drop strict so that it falls back.") from refusal
+        raise CompileError(
+            f"{message}\nPin it to another device, or drop strict so that it falls back."
+        ) from refusal
     for nodes, reason in guilty:
         problem = problem.with_verdict(device, nodes, Verdict(False, reason, "compile failure"))
     for nodes, _ in guilty:
         if not any(all(column[node].accepted for node in nodes) for column in problem.columns):
-            advice = "Add ORT:CPU to the devices." if cutter.source.format == "onnx" else "Pass the ONNX file."
+            advice = (
+                "Add ORT:CPU to the devices." if cutter.source.format == "onnx" else "Pass the ONNX file."
+            )
             raise CompileError(f"{message}\nNo other listed device can run it. {advice}") from refusal
     _warn(f"{message} It moves to the next device.")
     return problem
 
 
-def _guilty(cutter: Cutter, subgraph: Subgraph, refusal: Refusal, backend: Backend) -> list[tuple[Sequence[int], str]]:
+def _guilty(
+    cutter: Cutter, subgraph: Subgraph, refusal: Refusal, backend: Backend
+) -> list[tuple[Sequence[int], str]]:
     """Nodes or must-groups, each with the runtime's words. Unless it names them, O(log n) compiles."""
-    graph, device, members = cutter.graph, subgraph.device, set(cutter.nodes(subgraph))
-    groups = cutter.problem.must_groups
-    every = units_of(graph, groups).members if groups else [[node] for node in sorted(members)]
-    units = [unit for unit in every if unit[0] in members]
+    graph, device, units = cutter.graph, subgraph.device, cutter.units(subgraph)
 
     def failure(part: Sequence[Sequence[int]]) -> Refusal | None:
         progress.report(f"Finding the node that {device} cannot compile, among {count(len(part), 'node')}")
         try:
-            backend.compile(cutter.part(device, sorted(n for unit in part for n in unit)), cutter.tuning(device))
+            backend.compile(
+                cutter.part(device, sorted(n for unit in part for n in unit)), cutter.tuning(device)
+            )
         except Refusal as found:
             return found
         return None

@@ -79,11 +79,14 @@ def place(problem: Problem, within_memory: bool = True) -> Assignment:
     return assignment
 
 
-def gather(problem: Problem, decisions: Mapping[int, Decision], units: Sequence[Sequence[int]]) -> Collected:
+def gather(
+    problem: Problem, decisions: Mapping[int, Decision], units: Sequence[Sequence[int]], refine: bool = True
+) -> Collected:
+    """The subgraphs. `refine` moves cuts to small values, which never changes their number."""
     graph = problem.source.graph
     numbers = {name: number for number, name in enumerate([*(t.name for t in problem.targets), HOST])}
     labels = [-1 if copied else numbers[decisions[node].device] for node, copied in enumerate(graph.copied)]
-    split = len(set(labels) - {-1}) > 1
+    split = refine and len(set(labels) - {-1}) > 1
     return collect(
         graph.predecessors,
         labels,
@@ -111,7 +114,9 @@ def _steps(
 
     if device != HOST:
         copies = graph.copies_for(nodes)
-        every, copied = (tuple(graph.names[node] for node in part) for part in (sorted(nodes + copies), copies))
+        every, copied = (
+            tuple(graph.names[node] for node in part) for part in (sorted(nodes + copies), copies)
+        )
         inputs, outputs = boundary(nodes)
         yield Subgraph(device, every, inputs, outputs, copied)
         return
@@ -132,7 +137,10 @@ def _types(
         from ..precision.layout import half_layout
 
         layout = half_layout(problem, {node: decision.device for node, decision in decisions.items()})
-        types |= {name: ValueType(layout.crossing[name], types[name].shape) for name in types.keys() & layout.crossing}
+        types |= {
+            name: ValueType(layout.crossing[name], types[name].shape)
+            for name in types.keys() & layout.crossing
+        }
     return types
 
 

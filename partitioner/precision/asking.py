@@ -17,14 +17,20 @@ if TYPE_CHECKING:
     from ..formats.onnx.source import OnnxSource
 
 
-def misfits_on(source: Source, targets: Sequence[Target], samples: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+def misfits_on(
+    source: Source, targets: Sequence[Target], samples: Sequence[Mapping[str, Any]]
+) -> dict[str, str]:
     """The nodes of an ONNX model whose values on `samples` do not fit a half type in use."""
     from ..passes.precision.halves import half_named
     from .ranges import measure_misfits
 
     model = cast("OnnxSource", source).model
     halves = sorted({target.precision for target in targets if target.precision})
-    return {n: why for half in halves for n, why in measure_misfits(model, samples, half_named(half)).nodes.items()}
+    return {
+        n: why
+        for half in halves
+        for n, why in measure_misfits(model, samples, half_named(half)).nodes.items()
+    }
 
 
 def in_half(
@@ -65,7 +71,9 @@ def _ask_onnx(
         if any(graph.names[node] in wanted for node in unit)
         and all(column[node].accepted or column[node].cause == "support" for node in unit)
     ]
-    prober = replace(asker.prober(source, target, half.name), convert=lambda probe: converted(probe, half, ()))
+    prober = replace(
+        asker.prober(source, target, half.name), convert=lambda probe: converted(probe, half, ())
+    )
     for unit, verdict in zip(units, prober.ask(units), strict=True):
         for node in unit:
             if verdict.accepted:

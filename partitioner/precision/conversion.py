@@ -15,6 +15,7 @@ from affinity.pins import Patterns
 
 from .. import progress
 from ..errors import ModelError, OptionError, PartitionerWarning, PinError
+from ..feed import Samples, listed_samples
 from ..formats.onnx.load import OnnxModel, load_model
 from ..formats.onnx.save import save_model
 from ..formats.onnx.walk import all_nodes
@@ -29,7 +30,6 @@ from ..passes.precision.rewrite import rewrite
 from ..passes.precision.sensitive import sensitive_steps
 from ..text import count, listing, size, suggest
 from .ranges import Misfits, measure_misfits
-from ..feed import Samples, listed_samples
 
 _AFTER = "after:"
 
@@ -164,7 +164,9 @@ def _named_steps(flow: Flow, keep: str | Iterable[str], history: History) -> dic
                 names.add(node.name)
         if not names:
             known = [*(node.name for node in nodes), *(f"op:{node.op_type}" for node in nodes)]
-            raise PinError(f"keep={pattern!r} matches no node.{suggest(wanted, known) or ' Check its spelling.'}")
+            raise PinError(
+                f"keep={pattern!r} matches no node.{suggest(wanted, known) or ' Check its spelling.'}"
+            )
         steps = [step for step in flow.steps if step.node.name in names]
         if after:
             first = [reader for step in steps for reader in step.readers() if reader.node.name not in names]

@@ -35,7 +35,9 @@ def half_layout(problem: Problem, devices: Mapping[int, str]) -> Layout:
     names, kept, crossing = problem.source.graph.names, {}, dict[str, str]()
     for precision in sorted({target.precision for target in problem.targets if target.precision}):
         columns = {t.name: problem.verdicts[t.name] for t in problem.targets if t.precision == precision}
-        whole = {names[n] for n, device in devices.items() if device not in columns or not columns[device][n].half}
+        whole = {
+            names[n] for n, device in devices.items() if device not in columns or not columns[device][n].half
+        }
         kept[precision], values = cuts.settle(problem.source, precision, whole, problem.held)
         crossing |= dict.fromkeys(values, HALF_TYPES[precision])
     return Layout(kept, crossing, cuts.converter())

@@ -28,13 +28,17 @@ def flow_of(source: OnnxSource) -> Flow:
     return _flows[source]
 
 
-def settle(source: OnnxSource, precision: str, whole: Collection[str], held: Collection[str]) -> tuple[set[str], list[str]]:
+def settle(
+    source: OnnxSource, precision: str, whole: Collection[str], held: Collection[str]
+) -> tuple[set[str], list[str]]:
     """The nodes that stay float32 and the values that cross in half, if `whole` and `held` stay so."""
     flow, graph = flow_of(source), source.graph
     keep = with_bodies(flow, {step: _STAYS for step in flow.steps if step.node.name in whole})
     keep |= {step: _STAYS for step in flow.steps if step.node.name in held and step.op != PORT}
     choice = decide(flow, half_named(precision), keep, ())
-    copied = {name for name, copied in zip(graph.names, graph.copied, strict=True) if copied and name not in held}
+    copied = {
+        name for name, copied in zip(graph.names, graph.copied, strict=True) if copied and name not in held
+    }
     crossing = [
         value.name
         for value in flow.scopes[0].values.maps[0].values()
@@ -72,7 +76,9 @@ def converter() -> Callable[[Submodel, str, Collection[str], Collection[str]], S
         folder = tempfile.TemporaryDirectory(prefix="partitioner-", ignore_cleanup_errors=True)
         return Spill(Path(folder.name, "half.bin").resolve()), folder
 
-    def convert(submodel: Submodel, precision: str, kept: Collection[str], crossing: Collection[str]) -> Submodel:
+    def convert(
+        submodel: Submodel, precision: str, kept: Collection[str], crossing: Collection[str]
+    ) -> Submodel:
         spill = scratch()[0] if any(map(is_external, all_tensors(submodel.model))) else None
         return converted(submodel, half_named(precision), kept, crossing, spill)
 

@@ -17,7 +17,9 @@ _WRITE_HALF = LAYERS | {"Relu", "Sigmoid", "Tanh", "Gelu", "Swish", "HSwish", "S
 """OpenVINO keeps parts of norms and of shape arithmetic in float32 by itself, and does not say which."""
 
 
-def settle(source: Source, precision: str, whole: Collection[str], held: Collection[str]) -> tuple[Collection[str], list[str]]:
+def settle(
+    source: Source, precision: str, whole: Collection[str], held: Collection[str]
+) -> tuple[Collection[str], list[str]]:
     graph, returned = source.graph, set(source.graph.outputs)
     crossing = [
         graph.value_names[value]
@@ -35,7 +37,9 @@ def converter() -> Callable[[Submodel, str, Collection[str], Collection[str]], S
     return _convert
 
 
-def _convert(submodel: Submodel, precision: str, kept: Collection[str], crossing: Collection[str]) -> Submodel:
+def _convert(
+    submodel: Submodel, precision: str, kept: Collection[str], crossing: Collection[str]
+) -> Submodel:
     dtype = HALF_TYPES[precision]
     for node in submodel.model.get_ops():
         if node.get_friendly_name() in kept:

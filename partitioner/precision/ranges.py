@@ -9,13 +9,13 @@ from onnx import ModelProto
 
 from .. import progress
 from ..checking.reference import Reference
+from ..feed import checked_samples
 from ..formats.onnx.read import prepare
 from ..passes.precision.flow import Flow, Step, Use, Value, read_flow
 from ..passes.precision.gauges import LEAST, PEAK, add_gauges
 from ..passes.precision.halves import Half
 from ..passes.precision.narrow import pieces
 from ..passes.precision.sensitive import LAYERS
-from ..feed import checked_samples
 
 HEADROOM = 2.0
 """Other inputs may give larger values than the samples do."""
@@ -43,7 +43,9 @@ def measure_misfits(model: ModelProto, samples: Sequence[Mapping[str, Any]], hal
         if peak * HEADROOM > half.largest:
             misfits[value] = f"{value.name!r} reaches {peak:.3g} on the samples, too much for {half.dtype}"
         elif (least := leasts.get(value, peak)) < half.smallest and peak > 0:
-            misfits[value] = f"{value.name!r} is down to {least:.3g} on the samples, too little for {half.dtype}"
+            misfits[value] = (
+                f"{value.name!r} is down to {least:.3g} on the samples, too little for {half.dtype}"
+            )
     nodes = {}
     for step in flow.steps:
         met = [*step.writes, *(use.value for use in step.reads if step.op not in ("Shape", "Size"))]
@@ -53,7 +55,9 @@ def measure_misfits(model: ModelProto, samples: Sequence[Mapping[str, Any]], hal
     return Misfits(nodes, {value.name: misfits[value] for value in ports if value in misfits})
 
 
-def _ranges(flow: Flow, samples: Sequence[Mapping[str, Any]]) -> tuple[dict[Value, float], dict[Value, float]]:
+def _ranges(
+    flow: Flow, samples: Sequence[Mapping[str, Any]]
+) -> tuple[dict[Value, float], dict[Value, float]]:
     """The largest size of each value, and the least of those that must not come near zero."""
     singular = {use.value for step in flow.steps for use in step.reads if _is_singular(step, use)}
     output, gauges = add_gauges(flow, singular)

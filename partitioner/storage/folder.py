@@ -22,8 +22,6 @@ class Folder:
     """A folder that a plan is being written into."""
 
     path: Path
-    durable: bool
-    """Wait for the disk. Without it, a power cut can leave a damaged file, which its checksum shows."""
     files: Files = field(default_factory=dict)
 
     @contextmanager
@@ -41,8 +39,7 @@ class Folder:
         stem = f"{label}-{digest(''.join(digests).encode())[:16]}"
         for scratch, found in zip(scratches, digests, strict=True):
             self.files[stem + scratch.suffix] = {"bytes": scratch.stat().st_size, "xxh3_128": found}
-            if self.durable:
-                flush(scratch)
+            flush(scratch)
             scratch.replace(self.path / (stem + scratch.suffix))
         return [stem + scratch.suffix for scratch in scratches]
 

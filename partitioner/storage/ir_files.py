@@ -15,12 +15,13 @@ import openvino as ov
 from runtime.messages import plain_words
 
 from ..errors import SavedPlanError
+from ..files import file_digest
 from ..formats.openvino import OpenVinoSource, merge_openvino
 from ..plan import Plan
 from .arrays import read_value, write_value
-from ..files import file_digest
 from .folder import Files, Folder, locate
 from .pieces import Models, pieces
+from .records import Record, fates_of, types_of
 
 _WORTH_SHARING = 2**16
 _ALIGNMENT = 64
@@ -38,7 +39,9 @@ def write_models(plans: Sequence[Plan], folder: Folder) -> Iterator[Models]:
                 written.append(source.write(submodel, xml.with_suffix("")))
             steps = _keep(written, folder)
         graph = source.graph
-        given = [v for v in graph.inputs if source.has_default(v)] + [v for v in graph.outputs if graph.constant[v]]
+        given = [v for v in graph.inputs if source.has_default(v)] + [
+            v for v in graph.outputs if graph.constant[v]
+        ]
         constants = {graph.value_names[value]: write_value(folder, source.constant(value)) for value in given}
         yield Models(steps, {"constants": constants})
 
@@ -100,15 +103,23 @@ def _pool(group: Sequence[Path], pooled: Path) -> list[bytes]:
     return texts
 
 
-def read_source(folder: Path, files: Files, record: Mapping[str, Any], plan: Plan, core: Any) -> OpenVinoSource:
+def read_source(folder: Path, files: Files, record: Record, core: Any) -> OpenVinoSource:
     """The model of one plan, merged from its files."""
     core = core or ov.Core()
     paths = [[locate(folder, files, step[key]) for key in ("model", "weights")] for step in record["steps"]]
     constants = {name: read_value(folder, files, stored) for name, stored in record["constants"].items()}
     try:
         submodels = [core.read_model(*pair) for pair in paths]
-        source = merge_openvino(submodels, plan.inputs, plan.outputs, plan.types, constants, record["states"], core)
+        source = merge_openvino(
+            submodels,
+            record["inputs"],
+            record["outputs"],
+            types_of(record),
+            constants,
+            record["states"],
+            core,
+        )
     except RuntimeError as error:
         raise SavedPlanError(f"OpenVINO cannot read its submodels: {plain_words(error)}") from error
-    source.graph = replace(source.graph, fates=plan.fates)
+    source.graph = replace(source.graph, fates=fates_of(record))
     return source

@@ -11,15 +11,16 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto, numpy_helper
 
 from ..errors import SavedPlanError
+from ..files import digest, file_digest
 from ..formats.onnx.merge import frame_of, merge_submodels, merged_source
 from ..formats.onnx.save import write_weight
 from ..formats.onnx.source import OnnxSource
 from ..formats.onnx.weights import SMALL_BYTES, all_tensors, extent, is_external, set_extent, tensor_type
 from ..passes.inline import History
 from ..plan import Plan
-from ..files import digest, file_digest
 from .folder import Files, Folder, locate
 from .pieces import Models, pieces
+from .records import Record, fates_of
 
 _PAGE = 4096
 _TYPED_FIELDS = ("float_data", "int32_data", "int64_data", "uint64_data", "double_data")
@@ -90,11 +91,11 @@ def _raw(tensor: TensorProto) -> TensorProto:
     return numpy_helper.from_array(numpy_helper.to_array(tensor))
 
 
-def read_source(folder: Path, files: Files, record: Mapping[str, Any], plan: Plan, core: Any) -> OnnxSource:
+def read_source(folder: Path, files: Files, record: Record, core: Any) -> OnnxSource:
     """The model of one plan, merged from its files. Weights stay in theirs."""
     frame = _read(folder, files, record["frame"])
     submodels = (_read(folder, files, step["model"]) for step in record["steps"])
-    history = History(dict(record["origins"]), dict(plan.fates))
+    history = History(dict(record["origins"]), fates_of(record))
     return merged_source(merge_submodels(frame, submodels, record["nodes"]), set(record["copied"]), history)
 
 

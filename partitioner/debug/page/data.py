@@ -14,7 +14,11 @@ def page_data(findings: Findings) -> dict[str, Any]:
     """Ops and reasons repeat, so each stands once in `shared` and nodes refer to it by position."""
     shared: dict[Hashable, int] = {}
     nodes = {
-        name: [printable(name), shared.setdefault(printable(op), len(shared)), findings.flow.homes.get(name, [])]
+        name: [
+            printable(name),
+            shared.setdefault(printable(op), len(shared)),
+            findings.flow.homes.get(name, []),
+        ]
         + [shared.setdefault(text, len(shared)) for text in told]
         for name, (op, *told) in _nodes(findings).items()
     }
@@ -40,7 +44,9 @@ def _nodes(findings: Findings) -> dict[str, tuple[Any, ...]]:
     plan, nodes = findings.plan, dict[str, tuple[Any, ...]]()
     for name, placement in findings.flow.placements.items():
         decision = placement.decision
-        decided = f"On {decision.device or 'no device'}, decided by {decision.cause}: {sentence(decision.reason)}"
+        decided = (
+            f"On {decision.device or 'no device'}, decided by {decision.cause}: {sentence(decision.reason)}"
+        )
         verdicts = [
             (printable(device.name), answer(verdict), printable(" ".join(verdict.reason.split())))
             for device, verdict in zip(plan.devices, placement.verdicts, strict=False)

@@ -24,7 +24,9 @@ def report_html(findings: Findings) -> str:
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
     data = json.dumps(page_data(findings), separators=(",", ":"), ensure_ascii=False).replace("<", "\\u003c")
-    title = escape(headline(findings.plan, findings.flow) if findings.plan.steps or not findings.failure else "No plan")
+    title = escape(
+        headline(findings.plan, findings.flow) if findings.plan.steps or not findings.failure else "No plan"
+    )
     return "\n".join(
         [
             '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">',
@@ -124,6 +126,10 @@ def _table(head: Sequence[str], rows: Sequence[Sequence[str]], numbers: Containe
 
     def line(tag: str, cells: Sequence[str]) -> str:
         styles = (' class="number"' if column in numbers else "" for column in range(len(cells)))
-        return f"<tr>{''.join(f'<{tag}{s}>{cell}</{tag}>' for s, cell in zip(styles, cells, strict=True))}</tr>"
+        return (
+            f"<tr>{''.join(f'<{tag}{s}>{cell}</{tag}>' for s, cell in zip(styles, cells, strict=True))}</tr>"
+        )
 
-    return f'<div class="rows"><table>{line("th", head)}{"".join(line("td", row) for row in rows)}</table></div>'
+    return (
+        f'<div class="rows"><table>{line("th", head)}{"".join(line("td", row) for row in rows)}</table></div>'
+    )

@@ -1,6 +1,6 @@
 """An If, Loop or Scan of an ONNX model as an executable that the host drives."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from runtime import Executable
 from runtime.control import Body, Bound, IfDriver, LoopDriver, ScanDriver, Walk
@@ -11,8 +11,10 @@ from ..source import ports
 from .source import OnnxSource
 
 
-def driver(source: OnnxSource, node: int, bodies: Mapping[str, tuple[Graph, Executable]]) -> Executable:
-    """Its ports are the node's boundary. `bodies` are compiled from `source.bodies(node)`."""
+def driver(
+    source: OnnxSource, node: int, bodies: Mapping[str, tuple[Graph, Executable]], outputs: Sequence[str]
+) -> Executable:
+    """It reads what enters the node, and gives `outputs`. `bodies` are compiled from `source.bodies(node)`."""
     graph, proto = source.graph, source.nodes[node]
     operands = graph.reads[node]
     positions = {graph.value_names[value]: at for at, value in enumerate(operands) if value != ABSENT}
@@ -35,11 +37,15 @@ def driver(source: OnnxSource, node: int, bodies: Mapping[str, tuple[Graph, Exec
         layout = ScanLayout.of(proto)
         reads, writes = (tuple(Walk(*walk) for walk in side) for side in (layout.reads, layout.writes))
         drive = ScanDriver(built["body"], layout.carried, reads, writes)
-    entering, leaving = graph.boundary([node])
+    entering = graph.boundary([node])[0]
     given = operands[: len(proto.input)]
     return Bound(
         drive,
         tuple(entering.index(value) if value in entering else None for value in operands),
-        {at: source.constant(value) for at, value in enumerate(given) if value != ABSENT and graph.constant[value]},
-        tuple(graph.writes[node].index(value) for value in leaving),
+        {
+            at: source.constant(value)
+            for at, value in enumerate(given)
+            if value != ABSENT and graph.constant[value]
+        },
+        tuple(graph.writes[node].index(graph.value_ids[name]) for name in outputs),
     )

@@ -54,7 +54,9 @@ def merge_submodels(frame: ModelProto, submodels: Iterable[ModelProto], order: S
 def _require(values: Iterable[str], defined: Collection[str]) -> None:
     for value in values:
         if value not in defined:
-            raise ModelError(f"No submodel writes {value!r} before it is read. Pass all submodels of one plan.")
+            raise ModelError(
+                f"No submodel writes {value!r} before it is read. Pass all submodels of one plan."
+            )
 
 
 def merged_source(model: ModelProto, copied: Collection[str], history: History) -> OnnxSource:

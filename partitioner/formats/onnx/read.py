@@ -8,10 +8,10 @@ from onnx import ModelProto
 from runtime.onnx_model import private_copy
 
 from ...passes.control import Outcome, rewrite_control_flow
-from ...passes.precision.halves import half_named
-from ...passes.precision.opset import raise_opset
 from ...passes.fix import fix_inputs
 from ...passes.inline import History, inline_functions
+from ...passes.precision.halves import half_named
+from ...passes.precision.opset import raise_opset
 from ...passes.propagate import propagate
 from .load import OnnxModel, load_model
 from .source import OnnxSource

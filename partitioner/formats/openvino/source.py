@@ -222,6 +222,15 @@ class OpenVinoSource:
     def bodies(self, node: int, lean: bool = False) -> dict[str, "OpenVinoSource"]:
         return {}
 
+    def affinities(self) -> dict[str, str]:
+        """The device in `rt_info["affinity"]` of each placed node that has one."""
+        marks = ((self.graph.names[node], self._nodes[node].get_rt_info()) for node in self.graph.placed)
+        return {name: info["affinity"].astype(str) for name, info in marks if "affinity" in info}
+
+    def copy_of_model(self) -> ov.Model:
+        with self._lock:
+            return self._model.clone()
+
     def has_default(self, value: int) -> bool:
         return value in self._initial
 

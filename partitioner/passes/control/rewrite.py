@@ -106,7 +106,9 @@ class _Rewriter:
         trips = known_trips(splice, scope)
         size = trips * sum(inner.op_type != "Constant" for inner in all_nodes(body_of(node, "body").node))
         if size > MAX_NODES_FOR_ONE_LOOP:
-            raise Declined(f"its {trips} trips make {size:,} nodes, over the limit of {MAX_NODES_FOR_ONE_LOOP:,}")
+            raise Declined(
+                f"its {trips} trips make {size:,} nodes, over the limit of {MAX_NODES_FOR_ONE_LOOP:,}"
+            )
         if size + sum(self.unrolled.values()) - self.unrolled.get(node.name, 0) > MAX_NODES_FOR_ALL_LOOPS:
             raise Declined(f"the model's loops would make over {MAX_NODES_FOR_ALL_LOOPS:,} nodes in all")
         nodes = unroll(splice, trips)

@@ -67,7 +67,9 @@ def check_node(node: NodeProto, facts: Mapping[str, Fact]) -> None:
         raise Declined(f"{label} is not known to be safe when its branch is not taken")
     for position, fact in enumerate(inputs):
         if fact is not None and fact.tensor is None and position in _MUST_BE_CONSTANT[node.op_type]:
-            raise Declined(f"{label} could fail on {node.input[position]!r}, an index or size set at run time")
+            raise Declined(
+                f"{label} could fail on {node.input[position]!r}, an index or size set at run time"
+            )
     dtype = inputs[0].type.dtype if inputs and inputs[0] else None
     if node.op_type in ("Div", "Mod") and "int" in (dtype or ""):
         divisor = facts[node.input[-1]].tensor
@@ -101,7 +103,9 @@ def check_shapes(branches: ModelProto, facts: Mapping[str, Fact]) -> None:
         except Refusal as refusal:
             shown = ", ".join(f"{symbol} = {number}" for symbol, number in sizes.items())
             said = " ".join(str(refusal).split())[:300]
-            raise Declined(f"a branch fails {f'for {shown}' if sizes else 'on these shapes'}: {said}") from None
+            raise Declined(
+                f"a branch fails {f'for {shown}' if sizes else 'on these shapes'}: {said}"
+            ) from None
 
 
 def _trial_sizes(symbols: list[str]) -> Iterator[dict[str, int]]:

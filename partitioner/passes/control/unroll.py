@@ -32,7 +32,9 @@ class ScanLayout:
         stated: dict[str, Any] = {a.name: helper.get_attribute_value(a) for a in scan.attribute}
 
         def walks(side: str, number: int) -> tuple[tuple[int, bool], ...]:
-            axes, directions = (stated.get(f"scan_{side}_{k}") or [0] * number for k in ("axes", "directions"))
+            axes, directions = (
+                stated.get(f"scan_{side}_{k}") or [0] * number for k in ("axes", "directions")
+            )
             if not len(axes) == len(directions) == number:
                 raise Declined(_MISMATCH)
             return tuple(zip(axes, map(bool, directions), strict=True))
@@ -41,7 +43,9 @@ class ScanLayout:
         if not 0 < scanned <= len(scan.input):
             raise Declined(_MISMATCH)
         carried = len(scan.input) - scanned
-        return cls(carried, walks("input", scanned), walks("output", len(body_of(scan, "body").output) - carried))
+        return cls(
+            carried, walks("input", scanned), walks("output", len(body_of(scan, "body").output) - carried)
+        )
 
 
 def known_trips(splice: Splice, scope: Scope) -> int:
@@ -90,7 +94,9 @@ def unroll(splice: Splice, trips: int) -> list[NodeProto]:
         state = results[: len(state)]
         rows.append(results[len(state) :])
     for inner in all_nodes(body.node):
-        reason = f"{node.name!r} is unrolled, so it stands {count(trips, 'time')}, from {inner.name + '#0'!r} on"
+        reason = (
+            f"{node.name!r} is unrolled, so it stands {count(trips, 'time')}, from {inner.name + '#0'!r} on"
+        )
         splice.history.fates[inner.name] = Fate(inner.op_type, "unrolled", reason)
     stacked = [_stack(splice, k, [row[k] for row in rows], *walk) for k, walk in enumerate(writes)]
     return splice.finish(state + stacked)
@@ -159,5 +165,7 @@ def _no_rows(splice: Splice, body: GraphProto, writes: Sequence[tuple[int, bool]
         dtype = helper.tensor_dtype_to_np_dtype(dtype_code(row.dtype))
         empty.append(splice.constant(np.moveaxis(np.empty(shape, dtype), 0, axis)))
     for inner in all_nodes(body.node):
-        splice.history.fates[inner.name] = Fate(inner.op_type, "unused", f"{splice.owner.name!r} makes no trip")
+        splice.history.fates[inner.name] = Fate(
+            inner.op_type, "unused", f"{splice.owner.name!r} makes no trip"
+        )
     return empty

@@ -22,7 +22,9 @@ _CHOSEN_AS = {
 """Runtimes have Where for few types. The others pass through one that holds all their values."""
 
 
-def lower_if(splice: Splice, scope: Scope, flatten: Callable[[ModelProto], Mapping[str, Fact]]) -> list[NodeProto]:
+def lower_if(
+    splice: Splice, scope: Scope, flatten: Callable[[ModelProto], Mapping[str, Fact]]
+) -> list[NodeProto]:
     """The nodes that stand for the If of `splice`. Raises `Declined` unless they do so for all inputs.
 
     `flatten` propagates a model of the branches in place, and rewrites the control flow within them.
@@ -49,7 +51,9 @@ def lower_if(splice: Splice, scope: Scope, flatten: Callable[[ModelProto], Mappi
     lowest_rank = min((len(facts[name].type.shape or ()) for name in results), default=0)
     if shape is None or len(shape) > lowest_rank or any(size != 1 for size in shape):
         condition = splice.add("condition", "Reshape", [condition, splice.constant(np.empty(0, np.int64))])
-    chosen = {k: _choose(splice, k, condition, *pair, facts[pair[0]].type.dtype or "") for k, pair in pairs.items()}
+    chosen = {
+        k: _choose(splice, k, condition, *pair, facts[pair[0]].type.dtype or "") for k, pair in pairs.items()
+    }
     return splice.finish([chosen.get(k, "") for k in range(len(node.output))])
 
 
@@ -72,7 +76,9 @@ def _check_alike(output: str, first: ValueType, second: ValueType) -> None:
     if first.shape is not None and second.shape is not None and len(first.shape) != len(second.shape):
         raise Declined(f"its branches differ in rank for {both}")
     if first.shape != second.shape:
-        raise Declined(f"its branches {'differ' if first.static and second.static else 'may differ'} in shape for {both}")
+        raise Declined(
+            f"its branches {'differ' if first.static and second.static else 'may differ'} in shape for {both}"
+        )
 
 
 def _choose(splice: Splice, position: int, condition: str, first: str, second: str, dtype: str) -> str:
@@ -85,5 +91,7 @@ def _choose(splice: Splice, position: int, condition: str, first: str, second: s
     if _CHOSEN_AS[dtype] == dtype:
         return add("where", "Where", condition, first, second)
     wide = dtype_code(_CHOSEN_AS[dtype])
-    chosen = add("where", "Where", condition, add("then", "Cast", first, to=wide), add("else", "Cast", second, to=wide))
+    chosen = add(
+        "where", "Where", condition, add("then", "Cast", first, to=wide), add("else", "Cast", second, to=wide)
+    )
     return add("cast", "Cast", chosen, to=dtype_code(dtype))

@@ -90,7 +90,11 @@ def _followers(flow: Flow) -> list[Step]:
         small = all(not v.stored or tensor_type(v.stored).nbytes <= SMALL_BYTES for v in floats)
         spreads_constants = step.op in MOVERS and small and constant.issuperset(floats)
         if step.op != PORT and any(value.is_float for value in step.writes):
-            if spreads_constants or step.op == "ConstantOfShape" or all(u.value in constant for u in step.reads):
+            if (
+                spreads_constants
+                or step.op == "ConstantOfShape"
+                or all(u.value in constant for u in step.reads)
+            ):
                 constant.update(step.writes)
                 found.append(step)
             elif step.op in ("Cast", "EyeLike"):

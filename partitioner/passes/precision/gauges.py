@@ -54,7 +54,9 @@ class _Meter:
 
     def constant(self, content: Any, dtype: str = "float32") -> str:
         if (key := (repr(content), dtype)) not in self.constants:
-            self.constants[key] = self.add("Constant", value=numpy_helper.from_array(np.array(content, dtype)))
+            self.constants[key] = self.add(
+                "Constant", value=numpy_helper.from_array(np.array(content, dtype))
+            )
         return self.constants[key]
 
     def unread(self, count: int) -> str:

@@ -36,7 +36,9 @@ def raise_opset(model: ModelProto, half: Half) -> str | None:
         inputs = [info for info in model.graph.input if info.name not in known]
         del model.graph.input[:]
         model.graph.input.extend(inputs)
-    model.ir_version = max(model.ir_version, helper.find_min_ir_version_for([helper.make_opsetid("", needed)]))
+    model.ir_version = max(
+        model.ir_version, helper.find_min_ir_version_for([helper.make_opsetid("", needed)])
+    )
     return None
 
 
@@ -70,4 +72,6 @@ def _repair(raised: ModelProto, originals: dict[str, NodeProto], old_opset: int)
             if node.op_type == "Resize" and old_opset < 11:  # Opset 11 changed both defaults.
                 old_ways = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
                 stated = {attribute.name for attribute in node.attribute}
-                node.attribute.extend(helper.make_attribute(k, v) for k, v in old_ways.items() if k not in stated)
+                node.attribute.extend(
+                    helper.make_attribute(k, v) for k, v in old_ways.items() if k not in stated
+                )

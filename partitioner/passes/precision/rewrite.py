@@ -91,7 +91,10 @@ class _Writer:
             names[not written_half] = self.value_names.fresh(f"{value.name}_{suffix}")
             if as_output not in (None, written_half):  # The model's output keeps its name.
                 suffix = self.half.name if written_half else "fp32"
-                names = {written_half: self.value_names.fresh(f"{value.name}_{suffix}"), not written_half: value.name}
+                names = {
+                    written_half: self.value_names.fresh(f"{value.name}_{suffix}"),
+                    not written_half: value.name,
+                }
                 assert value.producer is not None
                 outputs = value.producer.node.output
                 outputs[list(outputs).index(value.name)] = names[written_half]
@@ -119,7 +122,9 @@ class _Writer:
             node = helper.make_node("Cast", [source], [twin], to=self.half.code if to_half else FLOAT)
         node.name = self.node_names.fresh(f"{value.name}_to_{self.half.name if to_half else 'fp32'}")
         producer = value.producer
-        inside = producer is None or value.scope.holder is (producer.holder if producer.op == PORT else producer)
+        inside = producer is None or value.scope.holder is (
+            producer.holder if producer.op == PORT else producer
+        )
         after = None if inside or producer is None else producer.node.name
         self.added.setdefault((value.scope, after), []).append(node)
 

@@ -38,7 +38,9 @@ def half_slots(step: Step, opsets: dict[str, int], half: Half) -> list[Use | Val
     variables = [_variable(schema, step, slot) for slot in floats]
     usable = _variables_taking(node.op_type, node.domain, schema.since_version, half)
     if step.op not in _CHOOSE_THEIR_TYPE:  # The others get their output's type from an input.
-        usable &= {variable for slot, variable in zip(floats, variables, strict=True) if isinstance(slot, Use)}
+        usable &= {
+            variable for slot, variable in zip(floats, variables, strict=True) if isinstance(slot, Use)
+        }
     usable -= {
         variable
         for slot, variable in zip(floats, variables, strict=True)

@@ -145,7 +145,9 @@ def _upstream(values: Iterable[Value], stop: frozenset[str]) -> list[Step]:
 
 def _shapes_and_indices(flow: Flow) -> list[Step]:
     """All that a shape is computed from. For other integers, what follows the last layer."""
-    sizes = [use.value for step in flow.steps for use in step.reads if use.position in _SIZES.get(step.op, ())]
+    sizes = [
+        use.value for step in flow.steps for use in step.reads if use.position in _SIZES.get(step.op, ())
+    ]
     integers = [
         step.writes[0]
         for step in flow.steps
@@ -176,7 +178,9 @@ def _scaled_integers(flow: Flow) -> Iterator[Step]:
     """A cast of wide integers and the scaling after it, such as the accumulators of MatMulInteger."""
     for cast in flow.steps:
         if cast.op == "Cast" and cast.reads and cast.reads[0].value.dtype in _WIDE_INTEGERS:
-            accumulated = any(source.op in ("MatMulInteger", "ConvInteger", "Add") for source in cast.sources())
+            accumulated = any(
+                source.op in ("MatMulInteger", "ConvInteger", "Add") for source in cast.sources()
+            )
             for step in _float_readers(cast):
                 scales = [value for value in _float_inputs(step) if value.producer is not cast]
                 shrinks = step.op == "Mul" and (accumulated or all(0 < peak(scale) < 1 for scale in scales))
@@ -233,7 +237,11 @@ def _norms(seeds: list[Step], fixed: set[Value]) -> list[Step]:
             stretch[applied] = None
             for op in ("Mul", "Add") if applied.op != "Sub" else ():  # Runtimes fuse the gain and the bias.
                 readers = list(applied.readers())
-                if len(readers) == 1 and readers[0].op == op and not fixed.isdisjoint(_float_inputs(readers[0])):
+                if (
+                    len(readers) == 1
+                    and readers[0].op == op
+                    and not fixed.isdisjoint(_float_inputs(readers[0]))
+                ):
                     applied = readers[0]
                     stretch[applied] = None
     return list(stretch)

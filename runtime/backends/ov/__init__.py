@@ -58,7 +58,7 @@ class OvBackend:
             # ACCURACY keeps each node's own type, and stops the quantising of activations on the fly.
             exact = {_MODE: "ACCURACY"} | ({_PRECISION: "f32"} if kind == "CPU" else {})
             self._config |= {key: value for key, value in exact.items() if key in self._properties}
-        if options:
+        if options and not own_defaults:  # A wrong option is the device's fault, not some node's.
             value = ov.opset13.parameter([1], ov.Type.f32)
             core.compile_model(ov.Model([ov.opset13.relu(value)], [value]), device, self._config)
         self.traits = Traits(
@@ -98,7 +98,7 @@ class OvBackend:
     def compile(self, submodel: Submodel, tuning: Tuning) -> OvExecutable:
         model, weights = read(self._core, submodel)
         compiled = self._compile(model, submodel, self._tuned(tuning, submodel.format))
-        return OvExecutable(compiled, submodel, weights)
+        return OvExecutable(compiled, submodel, weights, self._counts(compiled))
 
     def restore(self, blob: bytes, ports: Submodel, tuning: Tuning) -> OvExecutable:
         content = np.frombuffer(blob, np.uint8)  # The compiled model goes on reading its weights there.
@@ -107,7 +107,10 @@ class OvBackend:
             compiled = self._core.import_model(tensor, self._device, self._tuned(tuning, ports.format))
         except RuntimeError as error:
             raise Refusal(plain_words(error)) from error
-        return OvExecutable(compiled, ports, [content])
+        return OvExecutable(compiled, ports, [content], self._counts(compiled))
+
+    def _counts(self, compiled: ov.CompiledModel) -> bool:
+        return "PERF_COUNT" in self._properties and compiled.get_property("PERF_COUNT") in (True, "YES")
 
     def _tuned(self, tuning: Tuning, model_format: str) -> dict[str, Any]:
         config: dict[str, Any] = {}

@@ -1,5 +1,6 @@
 """Run a compiled OpenVINO model."""
 
+import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -17,8 +18,11 @@ _infer = ov._pyopenvino.InferRequest.infer
 class OvExecutable:
     """A compiled model, with as many infer requests as calls have ever been in flight at once."""
 
-    def __init__(self, compiled: ov.CompiledModel, submodel: Submodel, weights: list[np.ndarray]) -> None:
-        self.compiled, self._weights = compiled, weights
+    def __init__(
+        self, compiled: ov.CompiledModel, submodel: Submodel, weights: list[np.ndarray], counting: bool
+    ) -> None:
+        self.compiled, self._weights, self.counting = compiled, weights, counting
+        self._last = threading.local()
         self._idle: list[ov.InferRequest] = []
         self._wrappers = [
             _wrapper(port, made.element_type)
@@ -40,13 +44,19 @@ class OvExecutable:
             results = [_copy(tensor) for tensor in request.output_tensors]
         for position, port in self._converted:
             results[position] = _convert(results[position], request.get_output_tensor(position), port)
+        if self.counting:
+            self._last.counters = request.profiling_info
         self._idle.append(request)
         return results
 
     def bind(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> Callable[[], Any]:
-        if self._converted or any(
-            made.element_type.to_dtype() != array.dtype
-            for made, array in zip(self.compiled.inputs, inputs, strict=True)
+        if (
+            self.counting
+            or self._converted
+            or any(
+                made.element_type.to_dtype() != array.dtype
+                for made, array in zip(self.compiled.inputs, inputs, strict=True)
+            )
         ):
             return partial(self._run_into, inputs, outputs)
         request = self.compiled.create_infer_request()
@@ -54,6 +64,9 @@ class OvExecutable:
             request.set_input_tensor(index, wrap(array))
         for index, (made, array) in enumerate(zip(self.compiled.outputs, outputs, strict=True)):
             request.set_output_tensor(index, ov.Tensor(array, array.shape, made.element_type))
+        held = zip((*request.input_tensors, *request.output_tensors), (*inputs, *outputs), strict=True)
+        if any(tensor.data.ctypes.data != array.ctypes.data for tensor, array in held):
+            return partial(self._run_into, inputs, outputs)  # Two ports are one tensor, and take one buffer.
         return partial(_infer, request, {}, True, False)
 
     def _run_into(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
@@ -68,7 +81,11 @@ class OvExecutable:
 
     def node_seconds(self, inputs: Sequence[Any]) -> dict[str, float]:
         self.run(inputs)
-        return {info.node_name: info.real_time.total_seconds() for info in self._idle[-1].profiling_info}
+        return {info.node_name: info.real_time.total_seconds() for info in self.counters()}
+
+    def counters(self) -> list[ov.ProfilingInfo]:
+        """Of this thread's last run, if it was compiled with `PERF_COUNT`."""
+        return getattr(self._last, "counters", [])
 
     def _request(self) -> ov.InferRequest:
         try:

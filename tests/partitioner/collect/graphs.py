@@ -72,3 +72,4 @@ def brute_force_minimum(predecessors, labels):
                     grown += [state | 1 << node for state in grown if needs[node] & ~state == 0]
             after.update(grown)
         frontier, reached = after - reached, reached | after
+    raise AssertionError

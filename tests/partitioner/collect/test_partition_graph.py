@@ -33,7 +33,7 @@ def test_a_cycle_is_spelled_out(text, cycle):
 
 
 def test_a_node_without_a_device_is_named():
-    with pytest.raises(ModelError, match="Node 'a1' has no 'devise' attribute. Did you mean 'device'"):
+    with pytest.raises(ModelError, match=r"Node 'a1' has no 'devise' attribute\. Did you mean 'device'"):
         partition_graph(parse("a1"), device="devise")
 
 

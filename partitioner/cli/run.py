@@ -1,0 +1,80 @@
+"""`partitioner run`."""
+
+import json
+import statistics
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from ..accuracy import is_float
+from ..debug.table import table
+from ..debug.trace import chrome_trace, timed_run
+from ..errors import OptionError
+from ..execution.compiled import build
+from ..files import write_atomically
+from ..inputs import write_arrays
+from ..text import count, duration
+from .flags import Inputs, ModelOrFolder, Planning, sample_for, with_planning
+from .terminal import say
+
+LOCAL_RAY = "-"
+"""What `--ray` holds when it is given no address."""
+
+
+@with_planning
+def command(
+    model: ModelOrFolder,
+    planning: Planning,
+    inputs: Inputs = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write the outputs as .npz.")
+    ] = None,
+    repeat: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Run so many times, and show the median.")
+    ] = 1,
+    trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the times, for Perfetto.")] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="[ADDRESS]", help="Run each device in a Ray actor.")
+    ] = None,
+) -> None:
+    """Plan, compile and run a model or a saved plan."""
+    for path in (output, trace):
+        if path and (path.is_dir() or path.resolve() == model.resolve()):
+            raise OptionError(f"Cannot write {str(path)!r}, which is a folder or the model. Name a new file.")
+    address = None if ray == LOCAL_RAY else ray
+    if ray:
+        from ..execution.ray import connect
+
+        connect(address)  # Before planning, since a device may exist only on a worker.
+    plan = planning.plan(model)
+    sample = sample_for(plan, inputs)
+    built = build(plan, "ray" if ray else "local", address)
+    spans, seconds = [], []
+    for _ in range(repeat):
+        results, own = timed_run(built, sample)
+        spans += own
+        seconds.append(own[-1].end - own[0].start)
+    shown = len(plan.outputs) - len(plan.problem.source.graph.states)
+    outputs = dict(zip(plan.outputs[:shown], results, strict=False))
+    say(f"{built.plan}\n")
+    say(
+        "\n".join(
+            table([["Output", "Type", "Values"], *([name, *_described(v)] for name, v in outputs.items())])
+        )
+    )
+    took = f"The median of {count(repeat, 'run')} is" if repeat > 1 else "The first run took"
+    say(f"\n{took} {duration(statistics.median(seconds))}{'' if inputs else ', on generated inputs'}.")
+    if output:
+        write_arrays(output, outputs)
+    if trace:
+        write_atomically(trace, json.dumps(chrome_trace(built, spans)))
+
+
+def _described(value: Any) -> list[str]:
+    if not isinstance(value, np.ndarray):
+        return [type(value).__name__, "" if value is None else count(len(value), "item")]
+    numeric = value.size and (is_float(value.dtype) or value.dtype.kind in "iub")
+    span = f"{float(value.min()):.4g} to {float(value.max()):.4g}" if numeric else ""
+    return [f"{value.dtype.name}{list(value.shape)}", span]

@@ -1,0 +1,35 @@
+"""Timing whole plans against each other, in turns, since the machine's speed drifts."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import progress
+
+_BURST = 3
+"""Calls in a turn. The first pays for cold caches, and for the threads of the plan before."""
+
+
+def race(calls: Sequence[Callable[[], Any]], seconds: float = 1.0) -> list[list[float]]:
+    """For each call its time in each round: 3 to 30 rounds, and about `seconds` for each if that allows."""
+    times: list[list[float]] = [[] for _ in calls]
+    for call in calls:
+        call()
+    deadline = time.perf_counter() + seconds * len(calls)
+    while len(times[0]) < 3 or (len(times[0]) < 30 and time.perf_counter() < deadline):
+        progress.report(f"Timing {len(calls)} plans, round {len(times[0]) + 1}")
+        for call, own in zip(calls, times, strict=True):
+            burst = []
+            for _ in range(_BURST):
+                start = time.perf_counter()
+                call()
+                burst.append(time.perf_counter() - start)
+                if burst[-1] > seconds:
+                    break
+            own.append(min(burst))
+    return times
+
+
+def typical(times: Sequence[float]) -> float:
+    return statistics.median(times)

@@ -1,0 +1,62 @@
+"""`objective="throughput"`: each device is a stage, and the slowest stage is as fast as can be found."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from affinity import Decision
+from affinity.loads import Link
+from affinity.pipeline import balance
+from affinity.units import units_of
+
+from ..planning.budgets import room_of
+from ..planning.problem import Problem
+from ..planning.solve import place
+from ..text import duration
+from .times import Times
+
+
+def for_throughput(problem: Problem, times: Times, samples: Sequence[Mapping[str, Any]]) -> Problem:
+    room, targets = room_of(problem, place(problem)), problem.targets
+    costs = [times.of(target) for target in targets]
+    seconds = np.full((len(room.units), len(room.budgets)), np.inf)
+    for unit, (nodes, choices) in enumerate(zip(room.units.members, room.choices, strict=True)):
+        for device in choices:
+            seconds[unit, device] = (
+                sum(costs[device].node_seconds[n] for n in nodes) if device < len(costs) else 0.0
+            )
+    links = [Link(cost.launch_seconds / 2, cost.byte_seconds) for cost in costs] + [Link()] * bool(
+        problem.bodies
+    )
+    sized = units_of(replace(problem.source.graph, types=times.types), problem.must_groups)
+    pipeline = balance(sized, room.footprint, seconds, links, room.budgets, room.labels)
+    decisions = [
+        Decision(
+            target.name, "cost", f"it balances the pipeline, in which this stage takes {duration(stage)}"
+        )
+        for target, stage in zip(targets, pipeline.stages, strict=False)
+    ]
+    labelled = zip(room.units.members, pipeline.labels.tolist(), strict=True)
+    preferred = {
+        node: decisions[label] for nodes, label in labelled if label < len(targets) for node in nodes
+    }
+    found = {
+        "stage_seconds": {
+            target.name: stage for target, stage in zip(targets, pipeline.stages, strict=False)
+        },
+        "lower_bound": pipeline.lower_bound,
+    }
+    note = (
+        f"The slowest stage takes about {duration(max(pipeline.stages))} for each item. "
+        f"No placement can be below {duration(pipeline.lower_bound)}"
+    )
+    problem = replace(problem, preferred=preferred).with_measured("throughput", found).with_note(note)
+    if problem.options.tolerance is None:
+        return problem
+    from ..precision.tolerance import within_tolerance
+
+    return within_tolerance(problem, samples)  # The nodes have moved since it was last measured.

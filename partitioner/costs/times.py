@@ -1,0 +1,172 @@
+"""What each device takes for each node, for a byte and for a launch: stated, profiled or probed."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from affinity import Decision
+from affinity.cost import DeviceCosts
+from runtime import Refusal, Tuning
+from runtime.contract import Profiles
+
+from .. import progress
+from ..checking.reference import Reference
+from ..devices import Costs, Target
+from ..errors import MemoryBudgetError
+from ..graph import ABSENT, ValueType
+from ..inputs import full_sample
+from ..plan import Plan, Subgraph
+from ..planning.cutting import Cutter
+from ..planning.problem import Problem
+from ..planning.solve import solve
+from .probes import quickest, rates
+from .work import operations
+
+_PROFILED_UP_TO = 2**30
+"""Bytes of weights. A larger model is estimated from its shapes, since planning must not load it."""
+_DECORATION = re.compile(r"(_token_\d+|_nchwc|/sink_port_\d+|/WithoutBiases)+$")
+
+
+def is_stated(target: Target) -> bool:
+    """Whether a profile gives the times of its nodes, so that the device is not timed."""
+    costs = target.costs
+    return costs is not None and (costs.flops is not None or costs.node is not None or bool(costs.ops))
+
+
+def favouring(problem: Problem, device: str, reason: str) -> Problem:
+    """`problem` with every node on `device` that may go there."""
+    return replace(
+        problem, preferred=dict.fromkeys(problem.source.graph.placed, Decision(device, "cost", reason))
+    )
+
+
+class Times:
+    """For one model, on its first sample or on generated inputs."""
+
+    def __init__(self, problem: Problem, samples: Sequence[Mapping[str, Any]]) -> None:
+        self.problem, self._samples, self._graph = problem, samples, problem.source.graph
+        graph = self._graph
+        weights = sum(
+            known.nbytes for known, constant in zip(graph.types, graph.constant, strict=True) if constant
+        )
+        self.runnable = weights <= _PROFILED_UP_TO and not all(map(is_stated, problem.targets))
+        """Whether the model may be run to plan it."""
+        self._profiles: dict[str, dict[int, float]] = {}
+
+    @cached_property
+    def sample(self) -> Mapping[str, Any]:
+        source = self.problem.source
+        return self._samples[0] if self._samples else full_sample(source, None)
+
+    @cached_property
+    def _reference(self) -> Reference:
+        return Reference(self.problem.source)
+
+    @cached_property
+    def types(self) -> list[ValueType]:
+        """The graph's, with open dimensions as they are on the sample."""
+        graph, types = self._graph, list(self._graph.types)
+        weights_small = (
+            sum(t.nbytes for t, c in zip(types, graph.constant, strict=True) if c) <= _PROFILED_UP_TO
+        )
+        open_ = [
+            v
+            for v, t in enumerate(types)
+            if not t.static and t.kind == "tensor" and t.dtype and not graph.constant[v]
+        ]
+        if open_ and weights_small and (self.runnable or self._samples):
+            found = self._reference.run(self.sample, [graph.value_names[value] for value in open_])
+            for value, array in zip(open_, found, strict=True):
+                types[value] = replace(types[value], shape=array.shape)
+        return types
+
+    @cached_property
+    def _work(self) -> list[float]:
+        return [operations(self._graph, node, self.types) for node in range(len(self._graph))]
+
+    def of(self, target: Target) -> DeviceCosts:
+        """`node_seconds` has an entry for each node of the graph."""
+        stated = target.costs or Costs()
+        if is_stated(target):
+            costs, measured = stated, {}
+        else:
+            given = {key: value for key, value in vars(stated).items() if value}
+            costs = replace(Costs(**self._cached(target, "rates", lambda: rates(target))), **given)
+            measured = self._profile(target, costs) if self.runnable else {}
+        by_op = {op.lower(): seconds for op, seconds in costs.ops.items()}
+        estimated = (
+            by_op.get(op.lower(), (costs.node or 0.0) + (work / costs.flops if costs.flops else 0.0))
+            for op, work in zip(self._graph.ops, self._work, strict=True)
+        )
+        seconds = [measured.get(node, estimate) for node, estimate in enumerate(estimated)]
+        return DeviceCosts(
+            seconds, 1 / costs.bandwidth if costs.bandwidth else 0.0, costs.launch or 0.0, is_stated(target)
+        )
+
+    def _cached(self, target: Target, about: Any, measure: Callable[[], Any]) -> Any:
+        if not (cache := self.problem.cache):
+            return measure()
+        if (found := cache.recall(name := cache.times_name(target, about))) is None:
+            cache.keep(name, found := measure())
+        return found
+
+    def _profile(self, target: Target, costs: Costs) -> dict[int, float]:
+        """Devices that differ in name alone share one measurement, so that noise does not part them."""
+        accepted = [verdict.accepted for verdict in self.problem.verdicts[target.name]]
+        about = [self.problem.cache and self.problem.cache.model, self.problem.lowered, accepted]
+        key = repr((target.backend_name, target.options, target.precision, accepted))
+        if key not in self._profiles:
+            self._profiles[key] = dict(self._cached(target, about, lambda: self._measure(target, costs)))
+        return self._profiles[key]
+
+    def _measure(self, target: Target, costs: Costs) -> list[tuple[int, float]]:
+        try:
+            plan = solve(favouring(self.problem, target.name, ""))
+        except MemoryBudgetError:
+            return []
+        steps = [step for step in plan.steps if isinstance(step, Subgraph) and step.device == target.name]
+        names = list({name: None for step in steps for name in step.inputs})
+        values = dict(zip(names, self._reference.run(self.sample, names), strict=True))
+        found: list[tuple[int, float]] = []
+        for done, step in enumerate(steps):
+            progress.report(f"Profiling {target.name}", done, len(steps))
+            found += self._step_times(plan, step, values, costs.launch or 0.0)
+        return found
+
+    def _step_times(
+        self, plan: Plan, step: Subgraph, values: Mapping[str, Any], launch: float
+    ) -> list[tuple[int, float]]:
+        """The profiler's shares of the measured time. What it does not name is spread by work."""
+        cutter, graph = Cutter(plan), self._graph
+        nodes = cutter.nodes(step)
+        part = cutter.part(step.device, nodes)
+        tuning = Tuning(chained=True, profile=True, half=cutter.tuning(step.device).half)
+        try:
+            executable = plan.problem.target(step.device).backend.compile(part, tuning)
+        except Refusal:
+            return []
+        inputs = [values[port.name] for port in part.inputs]
+        start = time.perf_counter()
+        executable.run(inputs)
+        whole = quickest(lambda: executable.run(inputs), 3 if time.perf_counter() - start < 1 else 1)
+        reported = executable.node_seconds(inputs) if isinstance(executable, Profiles) else {}
+        owner = {graph.value_names[v]: node for node in nodes for v in graph.writes[node] if v != ABSENT}
+        owner |= {graph.names[node]: node for node in nodes}
+        named = dict.fromkeys(nodes, 0.0)
+        for name, seconds in reported.items():
+            if (node := owner.get(name, owner.get(_DECORATION.sub("", name)))) is not None:
+                named[node] += seconds
+        own = np.array(list(named.values()))
+        unnamed = max(sum(reported.values()) - own.sum(), 0.0) if own.any() else whole
+        work = np.array([self._work[node] for node in nodes]) * (np.equal(own, 0) + 1e-6)
+        shares = own + unnamed * work / work.sum()
+        return list(
+            zip(nodes, (shares / shares.sum() * max(whole - launch, whole / 10)).tolist(), strict=True)
+        )

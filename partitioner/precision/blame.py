@@ -1,0 +1,85 @@
+"""Finding the stretches of a model that cause its error, by testing groups of nodes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+_HUGE = 1e3
+_DIFFUSE_PARTS = 16
+"""An error that is spread evenly is followed down to this fraction of the work, and no further."""
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Units `start` to `end`, and the error that they cause alone."""
+
+    start: int
+    end: int
+    error: float
+    stands_out: bool = True
+    """Its error is well above that of the other half of its parent."""
+
+
+def combined(stretches: Iterable[Stretch]) -> float:
+    """Independent errors add like noise."""
+    return math.hypot(*(stretch.error for stretch in stretches))
+
+
+def blame(
+    work: Sequence[float],
+    price: Callable[[int, int], float],
+    effect: Callable[[int, int], float],
+    error: float,
+    goal: float,
+) -> list[Stretch]:
+    """Stretches of little work without which the others' error is estimated to be under `goal`.
+
+    `effect(start, end)` measures a stretch, and `price` is what moving it costs beside its work. A lone
+    culprit takes 2 log n measurements. The result is never empty.
+    """
+    total = sum(work)
+    stretches = [Stretch(0, len(work), min(error, _HUGE))]
+
+    def cost(stretch: Stretch) -> float:
+        return sum(work[stretch.start : stretch.end]) + price(stretch.start, stretch.end)
+
+    for _ in range(8 * math.ceil(math.log2(len(work) + 1))):
+        chosen = _cheapest(stretches, cost, goal)
+        wide = [
+            s for s in chosen if s.end - s.start > 1 and (s.stands_out or cost(s) > total / _DIFFUSE_PARTS)
+        ]
+        if not wide:
+            break
+        parent = max(wide, key=cost)
+        stretches.remove(parent)
+        stretches += _halves(parent, effect)
+    return _cheapest(stretches, cost, goal)
+
+
+def _cheapest(stretches: Sequence[Stretch], cost: Callable[[Stretch], float], goal: float) -> list[Stretch]:
+    """Greedily, by error for each unit of cost. Then the costly ones that are not needed are put back."""
+    left = sorted(stretches, key=lambda stretch: stretch.error**2 / cost(stretch))
+    chosen = [left.pop()]
+    while left and combined(left) > goal:
+        chosen.append(left.pop())
+    for stretch in sorted(chosen, key=cost, reverse=True):
+        if len(chosen) > 1 and combined([*left, stretch]) <= goal:
+            chosen.remove(stretch)
+            left.append(stretch)
+    return chosen
+
+
+def _halves(parent: Stretch, effect: Callable[[int, int], float]) -> list[Stretch]:
+    start, middle, end = parent.start, (parent.start + parent.end) // 2, parent.end
+    first, second = min(effect(start, middle), _HUGE), min(effect(middle, end), _HUGE)
+    halves = [
+        Stretch(start, middle, first, first > 2 * second),
+        Stretch(middle, end, second, second > 2 * first),
+    ]
+    if combined(halves) >= parent.error / 4:
+        return halves
+    # The error needs both halves, as in a faulty fusion. Moving the node between them parts them.
+    rest = [Stretch(middle + 1, end, second, False)] if middle + 1 < end else []
+    return [halves[0], Stretch(middle, middle + 1, parent.error), *rest]

@@ -1,0 +1,96 @@
+"""Each known defect is shown on the runtime alone, and is avoided through the partitioner."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from affinity.defects import all_defects
+from partitioner.accuracy import relative_error
+from partitioner.inputs import read_arrays, write_arrays
+from tests.oracle import check, floats, parse, unsplit
+
+IMAGE = "g (float[1,1,4,4] x) => (float[a,b,c,d] y)"
+ATTENTION = "g (float[1,1,4,4] x) => (float[1,1,4,4] y) {{ y = Attention<{}_window_size = 1>(x, x, x) }}"
+HALVE = np.float32([1, 1, 0.6, 0.6])
+CASES = {
+    "attention_left_window": (ATTENTION.format("left"), 25, {}, {}),
+    "attention_right_window": (ATTENTION.format("right"), 25, {}, {}),
+    "dft_axis": ("g (float[1,6,4,1] x) => (float[a,b,c,d] y) { y = DFT(x) }", 21, {}, {"x": floats(1, 6, 4, 1)}),
+    "lstm_peepholes": (
+        "g (float[3,1,2] x) => (float[3,1,1,2] y) { y = LSTM<hidden_size = 2>(x, w, w, , , , , p) }",
+        21,
+        {"w": floats(1, 8, 2), "p": floats(1, 6)},
+        {"x": floats(3, 1, 2)},
+    ),
+    "maxpool_ceil": (IMAGE + "{ y = MaxPool<kernel_shape = [1,1], strides = [2,2], ceil_mode = 1>(x) }", 22, {}, {}),
+    "pad_negative": (
+        "g (int32[3] x) => (int32[n] y) { y = Pad(x, p, v) }",
+        21,
+        {"p": np.int64([-4, 2]), "v": np.int32(7)},
+        {"x": np.int32([1, 2, 3])},
+    ),
+    "pad_run_time": (
+        "g (int32[3] x, int64[2] p) => (int32[n] y) { y = Pad(x, p, v) }",
+        21,
+        {"v": np.int32(7)},
+        {"x": np.int32([1, 2, 3]), "p": np.int64([-4, 2])},
+    ),
+    "resize_antialias": (IMAGE + '{ y = Resize<mode = "linear", antialias = 1>(x, , s) }', 21, {"s": HALVE}, {}),
+    "resize_aspect_ratio": (
+        IMAGE + '{ y = Resize<axes = [2,3], keep_aspect_ratio_policy = "not_larger">(x, , , s) }',
+        21,
+        {"s": np.int64([2, 3])},
+        {},
+    ),
+    "resize_exclude_outside": (
+        IMAGE + '{ y = Resize<mode = "cubic", exclude_outside = 1>(x, , s) }',
+        21,
+        {"s": np.float32([1, 1, 2, 2])},
+        {},
+    ),
+    "space_to_depth_crd": (
+        'g (float[1,2,4,4] x) => (float[1,8,2,2] y) { y = SpaceToDepth<blocksize = 2, mode = "CRD">(x) }',
+        28,
+        {},
+        {"x": floats(1, 2, 4, 4)},
+    ),
+    "tile_run_time": (
+        "g (float[2,3,4,5] x, int64[4] r) => (float[a,b,c,d] y) { y = Tile(x, r) }",
+        21,
+        {},
+        {"x": floats(2, 3, 4, 5), "r": np.int64([7, 6, 4, 2])},
+    ),
+    "unique_unsorted": (
+        "g (float[6] x) => (float[n] y) { y = Unique<sorted = 0>(x) }",
+        21,
+        {},
+        {"x": np.float32([2, 1, 1, 3, 4, 3])},
+    ),
+}
+ALONE = """
+import sys, numpy, openvino
+compiled = openvino.Core().compile_model(sys.argv[1], "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+print("claimed", flush=True)
+numpy.savez(sys.argv[3], y=compiled(list(numpy.load(sys.argv[2]).values()))[0])"""
+
+
+@pytest.mark.parametrize("defect", all_defects(), ids=lambda defect: defect.id)
+def test_defect(defect, tmp_path):
+    import openvino
+
+    text, opset, weights, inputs = CASES[defect.id]
+    model, inputs = parse(text, opset, **weights), inputs or {"x": floats(1, 1, 4, 4)}
+    plan = check(model, inputs, "CPU", 1e-4)
+    assert plan.placements["y"].verdicts[0].reason.startswith(defect.reason)
+
+    files = [tmp_path / name for name in ("m.onnx", "in.npz", "out.npz")]
+    files[0].write_bytes(model.SerializeToString())
+    write_arrays(files[1], inputs)
+    done = subprocess.run([sys.executable, "-c", ALONE, *files], capture_output=True, timeout=60)
+    assert b"claimed" in done.stdout
+    shown = done.returncode or relative_error(read_arrays(files[2])["y"], unsplit(model, inputs)[0]) > 1e-3
+    if not shown and not openvino.__version__.startswith(defect.seen_in):
+        pytest.skip(f"OpenVINO {openvino.__version__} has fixed this: give the entry a fixed_in")
+    assert shown

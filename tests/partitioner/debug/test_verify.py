@@ -1,0 +1,73 @@
+"""Finding the node that makes a result wrong."""
+
+import random
+
+import numpy as np
+import pytest
+
+import partitioner
+from partitioner.accuracy import relative_error
+from partitioner.inputs import read_arrays
+from tests.faults import off_by
+from tests.models import model_path, sample_inputs
+from tests.oracle import B, floats, parse, unsplit
+from tests.random_models import layers
+
+
+def test_own_errors_the_culprit_its_files_and_the_pin(fake, tmp_path):
+    model, inputs = layers(4, 8)
+    devices = [fake("F", off_by(1.5, "m2")), B]
+    report = partitioner.partition(model, devices, affinity={"t[02]": "B"}).verify(inputs, folder=tmp_path)
+    assert not report.ok and report.culprit == "m2" and "--pin m2=B" in str(report)
+    assert [errors.own > 0.1 for errors in report.subgraphs.values()] == [False, False, True, False, False]
+    assert report.subgraphs[4].total > 0.01
+    expected = list(read_arrays(tmp_path / "culprit-expected.npz").values())
+    assert relative_error(unsplit(tmp_path / "culprit.onnx", read_arrays(tmp_path / "culprit-inputs.npz")), expected) < 1e-6
+    mended = partitioner.partition(model, devices, affinity={"m2": "B"}).verify(inputs)
+    assert mended.ok and mended.culprit is None and mended.max_error < 1e-5
+
+
+def test_a_matmul_past_65536_on_qnn_is_named_and_not_a_later_node(qnn):
+    model = parse(
+        """g (float[1,4] x) => (float[1,4] y) { r = Relu(x) s = MatMul(r, e) big = MatMul(s, w)
+        d = Sqrt(big) y = MatMul(d, e) }""",
+        w=np.full((4, 4), 900, np.float32),
+        e=np.eye(4, dtype=np.float32),
+    )
+    assert partitioner.partition(model, [qnn, B]).verify({"x": np.full((1, 4), 100, np.float32)}).culprit == "big"
+
+
+def test_a_near_tie_is_no_fault_but_a_wrong_choice_is(fake):
+    model = parse("g (float[3] x) => (int64[1] i) { a = Mul(x, w) s = Add(a, c) i = ArgMax(s) }", w=np.float32([1, 0, 0]), c=np.float32([0, 1, 0]))
+    inputs = {"x": np.float32([0.99999, 0, 0])}
+    tie, wrong = (partitioner.partition(model, [fake("F", off_by(factor, "a"))]).verify(x) for factor, x in ((1.0001, inputs), (3, {"x": inputs["x"] / 2})))
+    assert tie.ok and tie.ties == ("i",) and "near tie" in str(tie)
+    assert not wrong.ok and wrong.culprit == "a"
+
+
+def test_random_nodes_are_not_comparable_and_hide_no_fault(fake):
+    model = parse("g (float[4] x) => (float[4] y) { r = RandomNormalLike(x) a = Add(x, r) y = Neg(a) }")
+    right = partitioner.partition(model, ["OV:CPU", B]).verify({"x": floats(4)})
+    assert right.ok and right.random == ("r",) and "Not comparable" in str(right)
+    assert partitioner.partition(model, [fake("F", off_by(2, "y"))]).verify().culprit == "y"
+
+
+def planted(fake, name, tries):
+    """How often a node that is made wrong at a random place is named. Harmless places are passed over."""
+    path, inputs, chance = model_path(name), sample_inputs(name, length=8), random.Random(0)
+    wrong = []
+    device = fake("F", lambda submodel: off_by(-1.5, *wrong)(submodel))
+    plan = partitioner.partition(path, [device, B], affinity={"op:Softmax": "B"})
+    graph = plan.problem.source.graph
+    floating = [graph.names[n] for n in graph.placed if graph.types[graph.writes[n][0]].dtype == "float32"]
+    named = []
+    while len(named) < tries:
+        wrong[:] = [chance.choice(floating)]
+        if not (report := plan.verify(inputs)).ok:
+            named.append(report.culprit == wrong[0])
+    return sum(named)
+
+
+@pytest.mark.timeout(600)
+def test_a_wrong_node_planted_in_a_real_model(fake):
+    assert planted(fake, "ppocr", 20) >= 19
