@@ -25,6 +25,26 @@ class Call(NamedTuple):
 
 
 class Lane:
+    """Nothing in it refers back to it, so its buffers go as soon as it does."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        values = _Values(schedule)
+        self.take, self.give = values.take, values.give
+        self.calls: list[Call] = []
+        """One after another."""
+        self.quickest: list[Call] = []
+        """The same, with the steps of a stage at once if that proves faster."""
+        for stage, dying in zip(schedule.stages, schedule.dying, strict=True):
+            steps = [Call(values.prepare(index), index) for index in stage]
+            after = [call for index in stage for call in values.fetches(index)]
+            if dropped := [s for s in dying if s not in schedule.block_of or s in schedule.resident]:
+                after.append(Call(partial(values.drop, dropped), stage[-1], "transfer"))
+            self.calls += [*steps, *after]
+            together = [Call(Together({c.step: c.run for c in steps}), stage[0])] if stage[1:] else steps
+            self.quickest += [*together, *after]
+
+
+class _Values:
     """A slot with a buffer keeps it for good, and is written in place. Others hold a value while it lives."""
 
     def __init__(self, schedule: Schedule) -> None:
@@ -36,18 +56,6 @@ class Lane:
             port = schedule.ports[slot]
             shape: Any = port.shape
             self._slots[slot] = np.ndarray(shape, numpy_type(str(port.dtype)), blocks[block])
-        self.calls: list[Call] = []
-        """One after another."""
-        self.quickest: list[Call] = []
-        """The same, with the steps of a stage at once if that proves faster."""
-        for stage, dying in zip(schedule.stages, schedule.dying, strict=True):
-            steps = [Call(self._prepare(index), index) for index in stage]
-            after = [call for index in stage for call in self._fetches(index)]
-            if dropped := [s for s in dying if s not in schedule.block_of or s in schedule.resident]:
-                after.append(Call(partial(self._drop, dropped), stage[-1], "transfer"))
-            self.calls += [*steps, *after]
-            together = [Call(Together({c.step: c.run for c in steps}), stage[0])] if stage[1:] else steps
-            self.quickest += [*together, *after]
         outputs = schedule.outputs
         lent = {*schedule.inputs, *schedule.constants, *schedule.block_of}
         self._outputs = [(slot, slot in lent or slot in outputs[:at]) for at, slot in enumerate(outputs)]
@@ -59,7 +67,7 @@ class Lane:
     def give(self) -> list[Any]:
         slots = self._slots
         results = [owned(slots[slot]) if lent else slots[slot] for slot, lent in self._outputs]
-        self._drop(self._ends)
+        self.drop(self._ends)
         return results
 
     def _store(self, slots: Sequence[int], values: Sequence[Any]) -> None:
@@ -73,13 +81,13 @@ class Lane:
                 name = self._schedule.ports[slot].name
                 raise ValueError(f"{name!r} has the shape {list(value.shape)}, not {list(buffer.shape)}")
 
-    def _drop(self, slots: Sequence[int]) -> None:
+    def drop(self, slots: Sequence[int]) -> None:
         for slot in slots:
             self._resident.pop(slot, None)
             if slot not in self._schedule.block_of:
                 self._slots[slot] = None
 
-    def _prepare(self, index: int) -> Callable[[], Any]:
+    def prepare(self, index: int) -> Callable[[], Any]:
         schedule, slots = self._schedule, self._slots
         step = schedule.steps[index]
         run: Callable[[], Any]
@@ -122,7 +130,7 @@ class Lane:
                 return
         run()
 
-    def _fetches(self, index: int) -> list[Call]:
+    def fetches(self, index: int) -> list[Call]:
         """For values that stay on their device, and that the host needs as well."""
         schedule = self._schedule
         both = [s for s in schedule.steps[index].outputs if s in schedule.resident and s in schedule.on_host]

@@ -1,9 +1,12 @@
 """Reaching a Ray cluster, or starting a private one, and what it has to offer."""
 
+import ipaddress
 import os
+import socket
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 import ray
 from ray._private import node, ray_constants, utils
@@ -56,13 +59,23 @@ def connect(address: str | None = None) -> None:
             with privately():
                 ray.init("local", include_dashboard=False, logging_level="error")
         else:
-            ray.init(address, logging_level="error")
+            with privately() if _knock(address) else nullcontext():
+                ray.init(address, logging_level="error")
     except Exception as error:
         ray.shutdown()
         raise Unavailable(
             f"Ray cannot {'start' if address == 'local' else f'reach {address}'}: {error}"
         ) from error
     _joined[ray.get_runtime_context().gcs_address] = address
+
+
+def _knock(address: str) -> bool:
+    """Raises `OSError` if nothing listens there, where Ray would try for minutes. Whether it is loopback."""
+    if address == "auto":
+        return False
+    where = urlsplit(address if "://" in address else f"//{address}")
+    with socket.create_connection((where.hostname, where.port or 6379), timeout=10) as connection:
+        return ipaddress.ip_address(connection.getpeername()[0]).is_loopback
 
 
 def shortage(wanted: Mapping[str, Mapping[str, float]]) -> str | None:

@@ -5,7 +5,7 @@ import openvino as ov
 import openvino.opset13 as ops
 
 from tests.oracle import floats
-from tools.bench_cases import labelled, with_second_cpu
+from tools.benchmark.cases import labelled, with_second_cpu
 
 __all__ = ["labelled", "with_second_cpu"]
 
@@ -37,7 +37,9 @@ def accumulator():
     """ReadValue on XCPU, the update through CPU, and Assign on XCPU again."""
     x, total = named(ops.parameter([2], np.float32, name="x"), "x"), variable("total", [2])
     read = ops.read_value(ops.constant(np.float32([1, 2])), total)
-    added = ops.add(ops.tanh(ops.multiply(read, np.float32(0.5), name="half"), name="update"), x, name="added")
+    added = ops.add(
+        ops.tanh(ops.multiply(read, np.float32(0.5), name="half"), name="update"), x, name="added"
+    )
     model = ov.Model([ops.result(ops.multiply(added, read, name="out"))], [ops.assign(added, total)], [x])
     return labelled(model, ["update"])
 
@@ -49,10 +51,14 @@ def decoder(width=16, words=50):
     sinks, caches = [], []
     for seed, name in enumerate(("key", "value"), 1):
         cache = variable(name, [1, -1, width])
-        empty = ops.broadcast(np.float32(0), ops.concat([ops.gather(ops.shape_of(token), [0], 0), np.int64([0, width])], 0))
+        empty = ops.broadcast(
+            np.float32(0), ops.concat([ops.gather(ops.shape_of(token), [0], 0), np.int64([0, width])], 0)
+        )
         fresh = ops.matmul(hidden, floats(width, width, seed=seed), False, False)
         caches.append(ops.concat([ops.read_value(empty, cache), fresh], 1))
         sinks.append(ops.assign(caches[-1], cache))
     scores = ops.softmax(ops.multiply(ops.matmul(hidden, caches[0], False, True), np.float32(0.1)), -1)
-    logits = ops.matmul(ops.matmul(scores, caches[1], False, False), floats(width, words, seed=3), False, False)
+    logits = ops.matmul(
+        ops.matmul(scores, caches[1], False, False), floats(width, words, seed=3), False, False
+    )
     return labelled(ov.Model([ops.result(logits)], sinks, [token]), ["Concat", "Softmax"])

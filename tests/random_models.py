@@ -21,7 +21,9 @@ def random_dag(seed, nodes=14):
         unread = unread - set(read) | {values[-1]}
     chance.shuffle(lines)
     outputs = ", ".join(f"float[4,4] {name}" for name in sorted(unread | {chance.choice(values[2:])}))
-    model = parse(f"g (float[4,4] x, float[4,4] y) => ({outputs}) {{ {' '.join(lines)} }}", w=floats(4, 4) / 2)
+    model = parse(
+        f"g (float[4,4] x, float[4,4] y) => ({outputs}) {{ {' '.join(lines)} }}", w=floats(4, 4) / 2
+    )
     return model, {"x": floats(4, 4, seed=seed + 1) / 2, "y": floats(4, 4, seed=seed + 2) / 2}
 
 

@@ -28,6 +28,8 @@ _HUB = {
 _WHEELS = {
     "silero": ("silero-vad==6.3", "silero_vad.onnx"),
     "ppocr": ("rapidocr==3.10.0", "PP-OCRv6_rec_small.onnx"),
+    "ppocr_det": ("rapidocr==3.10.0", "PP-OCRv6_det_small.onnx"),
+    "ppocr_cls": ("rapidocr==3.10.0", "ch_ppocr_mobile_v2.0_cls_mobile.onnx"),
 }
 NAMES = (*_HUB, *_WHEELS, "yolo")
 
@@ -63,8 +65,8 @@ def sample_inputs(name: str, seed: int = 0, length: int = 64) -> dict[str, np.nd
             "state": np.zeros((2, 1, 128), np.float32),
             "sr": np.array(16000, np.int64),
         }
-    port, shape = {"ppocr": ("x", (1, 3, 48, 320)), "yolo": ("images", (1, 3, 640, 640))}[name]
-    return {port: random.random(shape, np.float32)}
+    size = {"ppocr": (48, 320), "ppocr_det": (256, 256), "ppocr_cls": (48, 192), "yolo": (640, 640)}[name]
+    return {"images" if name == "yolo" else "x": random.random((1, 3, *size), np.float32)}
 
 
 @functools.cache

@@ -1,7 +1,7 @@
 """The unsplit model in its own precision, with any value read out or put in."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import runtime
@@ -22,7 +22,7 @@ class Reference:
         self.graph = source.graph
         self.device = _DEVICES[source.format]
         self.backend = runtime.open_backend(self.device)
-        self._compiled = lru_cache(_SESSIONS_KEPT)(self._compile)
+        self._compiled = lru_cache(_SESSIONS_KEPT)(partial(_compile, source, self.backend))
 
     def run(self, given: Mapping[str, Any], wanted: Sequence[str]) -> list[Any]:
         """The `wanted` values, by name. Only the nodes between them and the `given` values run.
@@ -72,7 +72,12 @@ class Reference:
         except Exception as error:  # each runtime has error classes of its own
             raise RunError(f"The unsplit reference failed on {self.device}: {error}") from error
 
-    def _compile(
-        self, nodes: tuple[int, ...], entering: tuple[int, ...], wanted: tuple[int, ...]
-    ) -> runtime.Executable:
-        return self.backend.compile(self.source.cut(nodes, entering, wanted), runtime.Tuning(chained=True))
+
+def _compile(
+    source: Source,
+    backend: runtime.Backend,
+    nodes: Sequence[int],
+    entering: Sequence[int],
+    wanted: Sequence[int],
+) -> runtime.Executable:
+    return backend.compile(source.cut(nodes, entering, wanted), runtime.Tuning(chained=True))

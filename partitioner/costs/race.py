@@ -11,13 +11,13 @@ _BURST = 3
 """Calls in a turn. The first pays for cold caches, and for the threads of the plan before."""
 
 
-def race(calls: Sequence[Callable[[], Any]], seconds: float = 1.0) -> list[list[float]]:
-    """For each call its time in each round: 3 to 30 rounds, and about `seconds` for each if that allows."""
+def race(calls: Sequence[Callable[[], Any]], seconds: float = 1.0, most: int = 30) -> list[list[float]]:
+    """For each call its time in each round: 3 to `most` rounds, and about `seconds` for each if that allows."""
     times: list[list[float]] = [[] for _ in calls]
     for call in calls:
         call()
     deadline = time.perf_counter() + seconds * len(calls)
-    while len(times[0]) < 3 or (len(times[0]) < 30 and time.perf_counter() < deadline):
+    while len(times[0]) < 3 or (len(times[0]) < most and time.perf_counter() < deadline):
         progress.report(f"Timing {len(calls)} plans, round {len(times[0]) + 1}")
         for call, own in zip(calls, times, strict=True):
             burst = []

@@ -147,7 +147,7 @@ class Times:
         cutter, graph = Cutter(plan), self._graph
         nodes = cutter.nodes(step)
         part = cutter.part(step.device, nodes)
-        tuning = Tuning(chained=True, profile=True, half=cutter.tuning(step.device).half)
+        tuning = Tuning(chained=True, profile=True, half=cutter.tuning(step).half)
         try:
             executable = plan.problem.target(step.device).backend.compile(part, tuning)
         except Refusal:

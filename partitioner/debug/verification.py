@@ -166,7 +166,7 @@ def _own_error(
         return math.nan
     part = cutter.part(step.device, nodes)
     try:
-        executable = cutter.problem.target(step.device).backend.compile(part, cutter.tuning(step.device))
+        executable = cutter.problem.target(step.device).backend.compile(part, cutter.tuning(step))
         results = executable.run([expected[port.name] for port in part.inputs])
     except (Refusal, RuntimeError):
         return math.inf

@@ -76,7 +76,11 @@ def targets_named(typed: str, targets: Sequence[Target]) -> list[Target]:
         for target in targets
         if name == canonical(target.typed)
         or target.name == f"OV:{name}"
-        or (target.name == target.backend_name and _is_hardware(target.traits, name) and not (rival and target.name.startswith("OV:")))
+        or (
+            target.name == target.backend_name
+            and _is_hardware(target.traits, name)
+            and not (rival and target.name.startswith("OV:"))
+        )
     ]
 
 

@@ -85,7 +85,7 @@ class Builder:
     def _compile(
         self, cutter: Cutter, step: Subgraph, backend: Backend, nested: bool
     ) -> Executable | Refusal:
-        tuning, cache = cutter.tuning(step.device), cutter.problem.cache
+        tuning, cache = cutter.tuning(step), cutter.problem.cache
         tuning = replace(tuning, chained=tuning.chained or nested)
         key = (*cutter.identity(step), tuning.chained, tuning.overlapped)
         if (executable := self._compiled.get(key)) is None:

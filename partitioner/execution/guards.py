@@ -59,9 +59,7 @@ class Guards:
                 if target.traits.wide_types and all(column[node].accepted for node in cutter.nodes(step)):
                     with suppress(Refusal):
                         backend = self._backend_of(target)
-                        self._fallbacks[step] = backend.compile(
-                            cutter.submodel(step), cutter.tuning(step.device)
-                        )
+                        self._fallbacks[step] = backend.compile(cutter.submodel(step), cutter.tuning(step))
                         message = f"{cause}. Such calls run that subgraph on {target.name}."
                         warnings.warn(message, PartitionerWarning, stacklevel=1)
                         break

@@ -108,11 +108,12 @@ class CompiledModel:
             ),
             "LOADED_FROM_CACHE": lambda: bool(cache and cache.hit and not cache.compiled_any),
             "HETERO_NUMBER_OF_SUBMODELS": lambda: len(self.plan.subgraphs),
-            "SUPPORTED_PROPERTIES": lambda: dict.fromkeys(getters, "RO"),
             PER_DEVICE: lambda: {device: _properties(compiled) for device, compiled in native.items()},
             PRIORITIES: lambda: self._priorities,
         }
-        if (key := key_of(property)) in getters:
+        if (key := key_of(property)) == "SUPPORTED_PROPERTIES":
+            return dict.fromkeys([*getters, key], "RO")
+        if key in getters:
             return getters[key]()
         for compiled in native.values():
             if key in compiled.get_property("SUPPORTED_PROPERTIES"):

@@ -73,11 +73,14 @@ class Cutter:
                 return self._layout.convert(submodel, precision, crossing)
             return submodel
 
-    def tuning(self, device: str) -> Tuning:
+    def tuning(self, subgraph: Subgraph) -> Tuning:
+        precision = self.problem.target(subgraph.device).precision
+        if precision and self.problem.runs_apart(subgraph.device, self.nodes(subgraph)[0]):
+            precision = None
         return Tuning(
             chained=len(self.plan.steps) > 1,
             overlapped=self.plan.objective == "throughput",
-            half=HALF_TYPES.get(self.problem.target(device).precision or ""),
+            half=HALF_TYPES.get(precision or ""),
         )
 
     def identity(self, subgraph: Subgraph) -> tuple[object, ...]:

@@ -56,6 +56,10 @@ class Problem:
     def target(self, name: str) -> Target:
         return next(target for target in self.targets if target.name == name)
 
+    def runs_apart(self, device: str, node: int) -> bool:
+        """Whether a node needs a float32 subgraph: OpenVINO takes one precision for a whole model of its own."""
+        return self.source.format == "openvino" and self.verdicts[device][node].cause == "accuracy"
+
     def walk(self) -> Iterator[Problem]:
         """This problem, then those of its bodies at any depth."""
         yield self

@@ -61,7 +61,7 @@ def _guilty(
         progress.report(f"Finding the node that {device} cannot compile, among {count(len(part), 'node')}")
         try:
             backend.compile(
-                cutter.part(device, sorted(n for unit in part for n in unit)), cutter.tuning(device)
+                cutter.part(device, sorted(n for unit in part for n in unit)), cutter.tuning(subgraph)
             )
         except Refusal as found:
             return found

@@ -86,6 +86,9 @@ def gather(
     graph = problem.source.graph
     numbers = {name: number for number, name in enumerate([*(t.name for t in problem.targets), HOST])}
     labels = [-1 if copied else numbers[decisions[node].device] for node, copied in enumerate(graph.copied)]
+    if any(target.precision for target in problem.targets):
+        for node, decision in decisions.items():
+            labels[node] += len(numbers) * problem.runs_apart(decision.device, node)
     split = refine and len(set(labels) - {-1}) > 1
     return collect(
         graph.predecessors,

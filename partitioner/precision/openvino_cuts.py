@@ -1,4 +1,4 @@
-"""Half precision for the submodels of an OpenVINO model: a hint to the device, and marks on kept nodes."""
+"""Half precision for the submodels of an OpenVINO model. The device gets a hint; only the ports change."""
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -12,7 +12,6 @@ from ..formats.source import Source
 from ..planning.cutting import HALF_TYPES
 from ..planning.groups import LAYERS
 
-_KEEP_MARK = "precise_0"
 _WRITE_HALF = LAYERS | {"Relu", "Sigmoid", "Tanh", "Gelu", "Swish", "HSwish", "Softmax", "MaxPool", "AvgPool"}
 """OpenVINO keeps parts of norms and of shape arithmetic in float32 by itself, and does not say which."""
 
@@ -41,9 +40,6 @@ def _convert(
     submodel: Submodel, precision: str, kept: Collection[str], crossing: Collection[str]
 ) -> Submodel:
     dtype = HALF_TYPES[precision]
-    for node in submodel.model.get_ops():
-        if node.get_friendly_name() in kept:
-            node.get_rt_info()[_KEEP_MARK] = ""
     steps = ov.preprocess.PrePostProcessor(submodel.model)
     for ports, info in ((submodel.inputs, steps.input), (submodel.outputs, steps.output)):
         for position, port in enumerate(ports):

@@ -4,7 +4,7 @@ import statistics
 
 import pytest
 
-from tools.bench_placement import cost_gaps
+from tools.benchmark.placement import cost_gaps
 
 
 @pytest.mark.parametrize("devices", [2, 3])

@@ -17,14 +17,24 @@ HALVE = np.float32([1, 1, 0.6, 0.6])
 CASES = {
     "attention_left_window": (ATTENTION.format("left"), 25, {}, {}),
     "attention_right_window": (ATTENTION.format("right"), 25, {}, {}),
-    "dft_axis": ("g (float[1,6,4,1] x) => (float[a,b,c,d] y) { y = DFT(x) }", 21, {}, {"x": floats(1, 6, 4, 1)}),
+    "dft_axis": (
+        "g (float[1,6,4,1] x) => (float[a,b,c,d] y) { y = DFT(x) }",
+        21,
+        {},
+        {"x": floats(1, 6, 4, 1)},
+    ),
     "lstm_peepholes": (
         "g (float[3,1,2] x) => (float[3,1,1,2] y) { y = LSTM<hidden_size = 2>(x, w, w, , , , , p) }",
         21,
         {"w": floats(1, 8, 2), "p": floats(1, 6)},
         {"x": floats(3, 1, 2)},
     ),
-    "maxpool_ceil": (IMAGE + "{ y = MaxPool<kernel_shape = [1,1], strides = [2,2], ceil_mode = 1>(x) }", 22, {}, {}),
+    "maxpool_ceil": (
+        IMAGE + "{ y = MaxPool<kernel_shape = [1,1], strides = [2,2], ceil_mode = 1>(x) }",
+        22,
+        {},
+        {},
+    ),
     "pad_negative": (
         "g (int32[3] x) => (int32[n] y) { y = Pad(x, p, v) }",
         21,
@@ -37,7 +47,12 @@ CASES = {
         {"v": np.int32(7)},
         {"x": np.int32([1, 2, 3]), "p": np.int64([-4, 2])},
     ),
-    "resize_antialias": (IMAGE + '{ y = Resize<mode = "linear", antialias = 1>(x, , s) }', 21, {"s": HALVE}, {}),
+    "resize_antialias": (
+        IMAGE + '{ y = Resize<mode = "linear", antialias = 1>(x, , s) }',
+        21,
+        {"s": HALVE},
+        {},
+    ),
     "resize_aspect_ratio": (
         IMAGE + '{ y = Resize<axes = [2,3], keep_aspect_ratio_policy = "not_larger">(x, , , s) }',
         21,

@@ -13,7 +13,9 @@ from partitioner import DeviceError, InputError, ModelError, OptionError, PinErr
 from tests.oracle import A, check, floats, parse
 from tests.random_models import layers
 
-MODEL = parse("g (float[n,2] x, int64 k) => (float[n,2] y) { f = Cast<to = 1>(k) conv1 = Add(x, f) y = Relu(conv1) }")
+MODEL = parse(
+    "g (float[n,2] x, int64 k) => (float[n,2] y) { f = Cast<to = 1>(k) conv1 = Add(x, f) y = Relu(conv1) }"
+)
 DET = parse("g (float[8,3,3] x) => (float[8] det_3) { det_3 = Det(x) }")
 
 
@@ -36,7 +38,12 @@ def test_a_file_that_is_no_model(content, words, tmp_path):
 
 @pytest.mark.parametrize(
     ("location", "words"),
-    [("gone.bin", "missing"), ("../w.bin", "leaves"), ("/etc/hostname", "leaves"), ("short.bin", "truncated")],
+    [
+        ("gone.bin", "missing"),
+        ("../w.bin", "leaves"),
+        ("/etc/hostname", "leaves"),
+        ("short.bin", "truncated"),
+    ],
 )
 def test_weights_that_are_not_where_they_belong(location, words, tmp_path):
     path = tmp_path / "in" / "m.onnx"
@@ -54,7 +61,9 @@ def test_weights_that_are_not_where_they_belong(location, words, tmp_path):
 def calls(depth, times):
     header = '<domain: "local", opset_import: ["": 21, "local": 1]>'
     body = " ".join(f"v{n + 1} = local.f{{next}}(v{n})" for n in range(times))
-    functions = "".join(f"{header} f{k} (v0) => (v{times}) {{ {body.format(next=k + 1)} }}" for k in range(depth))
+    functions = "".join(
+        f"{header} f{k} (v0) => (v{times}) {{ {body.format(next=k + 1)} }}" for k in range(depth)
+    )
     return f"g (float x) => (float y) {{ y = local.f0(x) }} {functions} {header} f{depth} (a) => (b) {{ b = Neg(a) }}"
 
 
@@ -75,7 +84,10 @@ def test_a_malformed_graph(text, words):
 
 
 def test_a_huge_constant_is_not_folded():
-    model = parse("g (float x) => (float y) { c = ConstantOfShape(s) m = Mul(x, c) y = ReduceSum<keepdims = 0>(m) }", s=np.int64([2**20] * 2))
+    model = parse(
+        "g (float x) => (float y) { c = ConstantOfShape(s) m = Mul(x, c) y = ReduceSum<keepdims = 0>(m) }",
+        s=np.int64([2**20] * 2),
+    )
     assert partitioner.partition(model, [A]).subgraphs[0].copied == ("c",)
 
 
@@ -118,7 +130,9 @@ def test_a_wrong_argument(arguments, error, words):
 def test_a_pin_on_a_device_that_refuses():
     with pytest.raises(PinError, match=r"(?s)'op:Det'.*'det_3'.*no conversion rule"):
         partitioner.partition(DET, "CPU", affinity={"op:Det": "OV:CPU"})
-    assert check(DET, {"x": floats(8, 3, 3)}, "CPU", affinity={"op:Det": "cpu"}).affinity == {"det_3": "ORT:CPU"}
+    assert check(DET, {"x": floats(8, 3, 3)}, "CPU", affinity={"op:Det": "cpu"}).affinity == {
+        "det_3": "ORT:CPU"
+    }
 
 
 @pytest.mark.parametrize(

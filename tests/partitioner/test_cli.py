@@ -15,7 +15,9 @@ from partitioner.inputs import read_arrays
 from tests.hostile import hostile_model
 from tests.oracle import floats, parse, unsplit
 
-MODEL = parse("g (float[n,2,2] x) => (float[n] y) { a = MatMul(x, w) d = Det(a) y = Tanh(d) }", w=floats(2, 2))
+MODEL = parse(
+    "g (float[n,2,2] x) => (float[n] y) { a = MatMul(x, w) d = Det(a) y = Tanh(d) }", w=floats(2, 2)
+)
 BRANCHING = parse("""g (bool c, float[2] x) => (float[2] y) { y = If(c) <
     then_branch = t () => (float[2] p) { p = Neg(x) }, else_branch = e () => (float[2] q) { q = Abs(x) }> }""")
 X = floats(3, 2, 2)
@@ -38,13 +40,17 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def test_devices(run):
-    assert "OV:CPU" in run("devices") and "ORT:CPU" in [each["name"] for each in json.loads(run("devices --json"))]
+    assert "OV:CPU" in run("devices") and "ORT:CPU" in [
+        each["name"] for each in json.loads(run("devices --json"))
+    ]
 
 
 def test_plan(run):
     assert "no conversion rule for Det" in run("plan m.onnx -d gpu,cpu")
     found = json.loads(run("plan m.onnx -d CPU --pin op:Tanh=ORT:CPU --shape x=3,2,2 --json"))
-    assert [each["nodes"] for each in found["subgraphs"]] == [["a"], ["d", "y"]] and found["transfers"][0]["bytes"] == 48
+    assert [each["nodes"] for each in found["subgraphs"]] == [["a"], ["d", "y"]] and found["transfers"][0][
+        "bytes"
+    ] == 48
 
 
 @pytest.mark.parametrize("flag", ["-i x.npy", "-i x=x.npy", "--input in.npz"])
@@ -58,7 +64,9 @@ def test_run_a_model_or_a_saved_plan(run, flag):
 def test_run_on_generated_inputs_with_a_trace(run, tmp_path):
     assert "generated inputs" in run("run m.onnx --repeat 2 --trace trace.json")
     events = [e for e in json.loads((tmp_path / "trace.json").read_text())["traceEvents"] if e["ph"] == "X"]
-    assert [event["cat"] for event in events[:7]] == ["transfer", "subgraph"] * 3 + ["transfer"] and len(events) == 14
+    assert [event["cat"] for event in events[:7]] == ["transfer", "subgraph"] * 3 + ["transfer"] and len(
+        events
+    ) == 14
 
 
 def test_explain_dump_verify_and_bench(run, tmp_path):
@@ -68,7 +76,9 @@ def test_explain_dump_verify_and_bench(run, tmp_path):
     run("dump m.onnx -o failed -d OV:CPU", 5)
     assert (tmp_path / "here" / "report.html").exists() and (tmp_path / "failed" / "report.html").exists()
     assert run("verify m.onnx -i in.npz").startswith("OK")
-    assert "MISMATCH" in run("verify m.onnx -i in.npz -d ORT:CPU --precision ORT:CPU=fp16 --tolerance 1e-7", 1)
+    assert "MISMATCH" in run(
+        "verify m.onnx -i in.npz -d ORT:CPU --precision ORT:CPU=fp16 --tolerance 1e-7", 1
+    )
     assert (tmp_path / "culprit" / "culprit.onnx").exists()
     assert "OV:CPU cannot run it alone" in run("bench m.onnx")
 
@@ -115,7 +125,11 @@ def test_pickles_are_never_loaded(run):
 
 
 def test_names_cannot_steer_the_terminal(run):
-    for line in ("run hostile.onnx -d ORT:CPU", "explain hostile.onnx 0 -d ORT:CPU", "plan hostile.onnx --json"):
+    for line in (
+        "run hostile.onnx -d ORT:CPU",
+        "explain hostile.onnx 0 -d ORT:CPU",
+        "plan hostile.onnx --json",
+    ):
         assert run(line).replace("\n", "").isprintable()
 
 
@@ -124,5 +138,7 @@ def test_progress_shows_on_a_terminal_only(tmp_path):
     command = [sys.executable, "-m", "partitioner", "plan", tmp_path / "m.onnx"]
     assert subprocess.run(command, capture_output=True).stderr == b""
     ours, theirs = os.openpty()
-    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=theirs, env={**os.environ, "TERM": "xterm"}, check=True)
+    subprocess.run(
+        command, stdout=subprocess.DEVNULL, stderr=theirs, env={**os.environ, "TERM": "xterm"}, check=True
+    )
     assert b"Reading the model" in os.read(ours, 65536)

@@ -48,10 +48,16 @@ def test_two_chains_that_cross_through_the_other_device():
 )
 @pytest.mark.parametrize("strategy", ["fewest", "connected"])
 def test_a_shared_constant_connects_nothing(line, weights, strategy):
-    model = parse(f"g (float[4] x) => (float[4] r) {{ {line} p = Add(x, c) q = Relu(p) r = Mul(q, c) }}", **weights)
+    model = parse(
+        f"g (float[4] x) => (float[4] r) {{ {line} p = Add(x, c) q = Relu(p) r = Mul(q, c) }}", **weights
+    )
     plan = check(model, X, affinity=on(A="p r", B="q"), strategy=strategy)
     assert [subgraph.inputs for subgraph in plan.subgraphs] == [("x",), ("p",), ("q",)]
-    assert [s.copied for s in plan.subgraphs] == [("c",) * ("Dequantize" in line), (), ("c",) * ("Dequantize" in line)]
+    assert [s.copied for s in plan.subgraphs] == [
+        ("c",) * ("Dequantize" in line),
+        (),
+        ("c",) * ("Dequantize" in line),
+    ]
 
 
 @pytest.mark.parametrize("order", ["abd", "bad", "dab", "dba"])
@@ -97,7 +103,9 @@ def test_random_dags_give_the_unsplit_result_and_merge_back(seed):
     model, inputs = random_dag(seed)
     devices = [*CPUS, A] if seed % 4 == 0 else [A, B, Device("C", "ORT:CPU")][: 2 + seed % 2]
     pins = random_pins(partitioner.partition(model, devices), seed)
-    fewest, connected = (check(model, inputs, devices, affinity=pins, strategy=s) for s in ("fewest", "connected"))
+    fewest, connected = (
+        check(model, inputs, devices, affinity=pins, strategy=s) for s in ("fewest", "connected")
+    )
     assert fewest.lower_bound <= len(fewest.subgraphs) <= len(connected.subgraphs)
     for plan in (fewest, connected):
         assert {name: plan.affinity[name] for name in pins} == pins

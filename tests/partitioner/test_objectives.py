@@ -17,7 +17,12 @@ from tests.faults import off_by
 from tests.oracle import CPUS, A, B, check, floats, layout, parse, unsplit
 from tests.random_models import layers
 
-NPU = Device("NPU", "ORT:CPU", exclude_ops=["Erf"], costs={"launch": "100 us", "bandwidth": "10 GB/s", "flops": "1 TFLOPS"})
+NPU = Device(
+    "NPU",
+    "ORT:CPU",
+    exclude_ops=["Erf"],
+    costs={"launch": "100 us", "bandwidth": "10 GB/s", "flops": "1 TFLOPS"},
+)
 HOST = Device("HOST", "ORT:CPU", costs={"launch": "1 us", "flops": "10 GFLOPS"})
 RESHAPES = " ".join(f"r{k + 1} = Reshape(r{k}, shape)" for k in range(6))
 ISLANDS = parse(
@@ -42,7 +47,9 @@ def test_stated_costs_need_no_hardware(fake):
 
     devices = [fake(d.name, never, exclude_ops=d.exclude_ops, costs=d.costs) for d in (NPU, HOST)]
     for objective in ("latency", "throughput"):
-        assert partitioner.partition(ISLANDS, devices, objective=objective) == partitioner.partition(ISLANDS, devices, objective=objective)
+        assert partitioner.partition(ISLANDS, devices, objective=objective) == partitioner.partition(
+            ISLANDS, devices, objective=objective
+        )
 
 
 @pytest.mark.parametrize("devices", [CPUS, ["ORT:WEBGPU", "ORT:CPU"]], ids=str)
@@ -67,7 +74,11 @@ def test_throughput_balances_the_stages_and_reports_a_bound():
     plan = check(*layers(8, 64), devices, objective="throughput")
     assert sorted(sum(name[0] == "m" for name in subgraph.nodes) for subgraph in plan.subgraphs) == [2, 6]
     found = plan.measured["throughput"]
-    assert 0.9 * max(found["stage_seconds"].values()) < found["lower_bound"] <= max(found["stage_seconds"].values())
+    assert (
+        0.9 * max(found["stage_seconds"].values())
+        < found["lower_bound"]
+        <= max(found["stage_seconds"].values())
+    )
 
 
 def test_devices_fill_in_order_with_stretches():
@@ -78,7 +89,10 @@ def test_devices_fill_in_order_with_stretches():
 
 
 def test_a_shared_weight_counts_once_for_a_device():
-    model = parse("g (float[1,64] x) => (float[1,64] y) { a = MatMul(x, w) b = MatMul(a, w) y = MatMul(b, w) }", w=floats(64, 64))
+    model = parse(
+        "g (float[1,64] x) => (float[1,64] y) { a = MatMul(x, w) b = MatMul(a, w) y = MatMul(b, w) }",
+        w=floats(64, 64),
+    )
     assert layout(partitioner.partition(model, [A, B], memory={"A": "20 KiB"})) == ["A"]
 
 
@@ -98,18 +112,18 @@ def test_running_out_of_memory_plans_again_and_says_so(fake):
 
 
 def test_planning_reads_no_large_weight(tmp_path):
-    """The file of weights is a terabyte of holes."""
-    side, path = 2**17, tmp_path / "m.onnx"
-    lines = " ".join(f"v{k + 1} = MatMul(v{k}, w{k})" for k in range(16))
-    model = parse(f"g (float[1,{side}] v0) => (float[1,{side}] v16) {{ {lines} }}")
-    for k in range(16):
+    """The file of weights is 64 GiB of holes."""
+    side, path = 2**13, tmp_path / "m.onnx"
+    lines = " ".join(f"v{k + 1} = MatMul(v{k}, w{k})" for k in range(256))
+    model = parse(f"g (float[1,{side}] v0) => (float[1,{side}] v256) {{ {lines} }}")
+    for k in range(256):
         weight = model.graph.initializer.add(name=f"w{k}", data_type=1, dims=[side, side], data_location=1)
         for key, value in (("location", "w.bin"), ("offset", k * 4 * side**2), ("length", 4 * side**2)):
             weight.external_data.add(key=key, value=str(value))
     path.write_bytes(model.SerializeToString())
     with (tmp_path / "w.bin").open("wb") as file:
-        file.truncate(16 * 4 * side**2)
-    plan = partitioner.partition(path, CPUS, memory={"OV:CPU": "600 GiB"}, objective="throughput")
+        file.truncate(256 * 4 * side**2)
+    plan = partitioner.partition(path, CPUS, memory={"OV:CPU": "40 GiB"}, objective="throughput")
     assert sorted(layout(plan)) == sorted(CPUS)
 
 
@@ -172,7 +186,12 @@ class TestMap:
         from runtime.backends.ort.executable import OrtExecutable
 
         model = parse("g (float[n] x) => (float[n] y) { a = Neg(x) y = Abs(a) }")
-        compiled, busy, seen, run = partitioner.partition(model, [A, B], affinity={"y": "B"}).compile(), [], [], OrtExecutable.run
+        compiled, busy, seen, run = (
+            partitioner.partition(model, [A, B], affinity={"y": "B"}).compile(),
+            [],
+            [],
+            OrtExecutable.run,
+        )
 
         def slow(self, inputs):
             busy.append(self)

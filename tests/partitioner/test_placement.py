@@ -77,7 +77,9 @@ def test_the_summary_says_why_a_device_got_nothing():
 
 
 def test_a_node_that_the_runtime_optimises_away_follows_its_neighbour():
-    model = parse("g (float[2,2] x) => (float y) { a = Identity(x) b = Relu(a) c = Det(b) d = Dropout(c) y = Identity(d) }")
+    model = parse(
+        "g (float[2,2] x) => (float y) { a = Identity(x) b = Relu(a) c = Det(b) d = Dropout(c) y = Identity(d) }"
+    )
     assert layout(check(model, {"x": floats(2, 2)}, "CPU")) == CPUS
 
 
@@ -111,7 +113,9 @@ def test_private_fusions_run_where_they_can():
         w=np.ones((1, 1, 1, 1), np.float32),
     )
     plan = check(model, {"x": np.eye(4, dtype=np.float32)[None, None] + 1}, "CPU")
-    assert plan.affinity["u"] == "ORT:CPU" and "no conversion rule for com.microsoft.Inverse" in plan.explain("u")
+    assert plan.affinity["u"] == "ORT:CPU" and "no conversion rule for com.microsoft.Inverse" in plan.explain(
+        "u"
+    )
 
 
 class TestWideNumbers:
@@ -160,7 +164,9 @@ def test_a_profile_and_a_defect_hold_inside_bodies():
 
 
 def test_random_nodes_are_neither_folded_nor_copied():
-    model = parse("g (float[4] x) => (float[4] y) { r = RandomUniform<shape = [4]>() a = Add(x, r) y = Sub(a, r) }")
+    model = parse(
+        "g (float[4] x) => (float[4] y) { r = RandomUniform<shape = [4]>() a = Add(x, r) y = Sub(a, r) }"
+    )
     compiled = partitioner.partition(model, [A, B], affinity={"y": "B"}).compile()
     assert "r" in compiled.plan.subgraphs[1].inputs
     np.testing.assert_allclose(compiled(X)[0], unsplit(model, X)[0], atol=1e-5)

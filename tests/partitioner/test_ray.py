@@ -1,6 +1,5 @@
 """A local Ray cluster of two nodes."""
 
-import json
 import os
 import signal
 import subprocess
@@ -19,7 +18,10 @@ from tests.oracle import floats, session, unsplit
 from tests.random_models import layers
 
 ray = pytest.importorskip("ray")
-LEFT, RIGHT = Device("left", "ORT:CPU", resources={"left": 0.1}), Device("right", "OV:CPU", resources={"right": 0.1})
+LEFT, RIGHT = (
+    Device("left", "ORT:CPU", resources={"left": 0.1}),
+    Device("right", "OV:CPU", resources={"right": 0.1}),
+)
 MODEL, INPUTS = layers(4, 200)
 
 
@@ -32,7 +34,9 @@ def cluster():
     with privately():
         nodes = Cluster()
         for name in ("left", "right"):
-            nodes.add_node(num_cpus=1, resources={name: 1}, object_store_memory=100 * 2**20, include_dashboard=False)
+            nodes.add_node(
+                num_cpus=1, resources={name: 1}, object_store_memory=100 * 2**20, include_dashboard=False
+            )
         ray.init(nodes.address, logging_level="error")
     yield nodes
     ray.shutdown()
@@ -52,7 +56,9 @@ def test_each_device_runs_on_its_node_with_no_shared_disk(tmp_path, monkeypatch)
 
     expected = unsplit(MODEL, INPUTS)
     onnx.save(layers(4, 200)[0], tmp_path / "m.onnx", save_as_external_data=True, location="w")
-    compiled = partitioner.partition(tmp_path / "m.onnx", [LEFT, RIGHT], affinity={"?[13]": "right"}).compile(executor="ray")
+    compiled = partitioner.partition(tmp_path / "m.onnx", [LEFT, RIGHT], affinity={"?[13]": "right"}).compile(
+        executor="ray"
+    )
     (tmp_path / "w").write_bytes(b"")
     fetched, fetch = [], Remote.fetch
     monkeypatch.setattr(Remote, "fetch", lambda self: fetched.append(1) or fetch(self))
@@ -63,13 +69,21 @@ def test_each_device_runs_on_its_node_with_no_shared_disk(tmp_path, monkeypatch)
     for device, actor in actors(compiled).items():
         assert device in offers[inside(actor, lambda: ray.get_runtime_context().get_node_id())]
     for step in compiled._built.program.schedule.steps:
-        assert sum(ray.get(piece).nbytes for _, piece in ray.get(step.executable.again[0]).pieces) == 200 * 200 * 4
+        assert (
+            sum(ray.get(piece).nbytes for _, piece in ray.get(step.executable.again[0]).pieces)
+            == 200 * 200 * 4
+        )
 
 
 def test_a_killed_actor_loses_and_repeats_no_item():
-    compiled = partitioner.partition(MODEL, [LEFT, RIGHT], affinity={"?[23]": "right"}).compile(executor="ray")
+    compiled = partitioner.partition(MODEL, [LEFT, RIGHT], affinity={"?[23]": "right"}).compile(
+        executor="ray"
+    )
     inputs, results = [{"x": floats(1, 200, seed=seed)} for seed in range(30)], []
-    victims = {8: inside(actors(compiled)["right"], os.getpid), 18: inside(actors(compiled)["left"], os.getpid)}
+    victims = {
+        8: inside(actors(compiled)["right"], os.getpid),
+        18: inside(actors(compiled)["left"], os.getpid),
+    }
     for result in compiled.map(inputs):
         results.append(result[:])
         if len(results) in victims:
@@ -107,6 +121,18 @@ def test_resources_that_the_cluster_lacks_are_an_error():
 def test_the_command_joins_a_cluster_or_starts_one(cluster, joined, tmp_path):
     onnx.save(MODEL, tmp_path / "m.onnx")
     address, environment = ([cluster.address], {}) if joined else ([], {"RAY_ADDRESS": "local"})
-    command = [sys.executable, "-m", "partitioner", "run", "--ray", *address, tmp_path / "m.onnx", "--pin", "m1=ORT:CPU"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=200, env={**os.environ, **environment})
+    command = [
+        sys.executable,
+        "-m",
+        "partitioner",
+        "run",
+        "--ray",
+        *address,
+        tmp_path / "m.onnx",
+        "--pin",
+        "m1=ORT:CPU",
+    ]
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=45, env={**os.environ, **environment}
+    )
     assert "float32[1, 200]" in done.stdout, done.stderr

@@ -34,7 +34,12 @@ def test_a_random_split_with_dynamic_shapes(name, stretch, bound):
 @cache
 def yolo():
     path, inputs = model_path("yolo"), sample_inputs("yolo")
-    return path, inputs, session(path).run(None, inputs), partitioner.partition(path, ["GPU", "CPU"]).compile()
+    return (
+        path,
+        inputs,
+        session(path).run(None, inputs),
+        partitioner.partition(path, ["GPU", "CPU"]).compile(),
+    )
 
 
 def assert_yolo_is_right(compiled):
@@ -47,7 +52,9 @@ def assert_yolo_is_right(compiled):
 def test_yolo_runs_although_openvino_cannot_compile_it():
     compiled = yolo()[3]
     assert_yolo_is_right(compiled)
-    on_openvino = sum(share(compiled.plan, d.name) for d in compiled.plan.devices if d.backend.startswith("OV:"))
+    on_openvino = sum(
+        share(compiled.plan, d.name) for d in compiled.plan.devices if d.backend.startswith("OV:")
+    )
     assert len(compiled.plan.subgraphs) <= 5 and on_openvino > 0.9
     report = compiled.plan.verify(yolo()[1])
     assert report.ok and report.ties
@@ -58,7 +65,9 @@ def test_yolo_under_a_random_labelling(seed):
     path, _, _, first = yolo()
     pins = random_pins(first.plan, seed, 1 if seed < 2 else 12)
     strategy = ("fewest", "connected")[seed % 2]
-    assert_yolo_is_right(partitioner.partition(path, ["GPU", "CPU"], affinity=pins, strategy=strategy).compile())
+    assert_yolo_is_right(
+        partitioner.partition(path, ["GPU", "CPU"], affinity=pins, strategy=strategy).compile()
+    )
 
 
 @pytest.mark.parametrize(("device", "bound"), [("ORT:WEBGPU", 1e-3), ("ORT:QNN", 2e-2)])

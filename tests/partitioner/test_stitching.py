@@ -51,7 +51,9 @@ def test_one_input_is_read_on_both_devices(pair):
 
 
 def test_a_value_read_three_times_crosses_once(pair):
-    model = parse("g (float[4] x) => (float[4] t, float[4] c) { t = Relu(x) a = Neg(t) b = Add(a, t) c = Mul(b, t) }")
+    model = parse(
+        "g (float[4] x) => (float[4] t, float[4] c) { t = Relu(x) a = Neg(t) b = Add(a, t) c = Mul(b, t) }"
+    )
     plan = check(model, X, pair, affinity=on(A="t", B="a b c"))
     assert [link.value for link in flow_of(plan).transfers] == ["t"]
 
@@ -108,13 +110,22 @@ def test_a_cut_after_a_contrib_op_and_within_nested_functions(pair):
 def test_odd_element_types_cross(code, pair):
     model = parse(f"g (float[4] x) => (float[4] y) {{ a = Cast<to = {code}>(x) y = Cast<to = 1>(a) }}")
     devices = pair if code != onnx.TensorProto.STRING else [Device(name, "ORT:CPU") for name in "AB"]
-    assert len(check(model, {"x": np.float32([0, 1, -2.5, 4])}, devices, affinity=on(A="a", B="y")).subgraphs) == 2
+    assert (
+        len(check(model, {"x": np.float32([0, 1, -2.5, 4])}, devices, affinity=on(A="a", B="y")).subgraphs)
+        == 2
+    )
 
 
 def test_int4_crosses_and_narrow_types_enter_and_leave(pair):
-    model = parse("g (float[4] x) => (float[4] y) { q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }", s=np.float32(0.5), z=np.zeros((), ml_dtypes.int4))
+    model = parse(
+        "g (float[4] x) => (float[4] y) { q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }",
+        s=np.float32(0.5),
+        z=np.zeros((), ml_dtypes.int4),
+    )
     check(model, {"x": np.float32([0, 1, -2.5, 3])}, pair, affinity=on(A="q", B="y"))
-    model = parse("g (bfloat16[2] x) => (bfloat16[2] y) { a = Cast<to = 1>(x) b = Neg(a) y = Cast<to = 16>(b) }")
+    model = parse(
+        "g (bfloat16[2] x) => (bfloat16[2] y) { a = Cast<to = 1>(x) b = Neg(a) y = Cast<to = 16>(b) }"
+    )
     x = np.array([1.5, -3], ml_dtypes.bfloat16)
     y = partitioner.partition(model, pair, affinity=on(A="a y", B="b")).compile()(x)[0]
     assert y.dtype == x.dtype and np.array_equal(y, -x)
@@ -152,7 +163,10 @@ def test_a_weights_chain_follows_its_reader(pair):
 
 def test_a_sparse_weight_stays_a_weight(pair):
     model = parse("g (float[4] x) => (float[4] y) { a = Relu(x) y = Add(a, w) }")
-    values, indices = onnx.numpy_helper.from_array(np.float32([5]), "w"), onnx.numpy_helper.from_array(np.int64([2]))
+    values, indices = (
+        onnx.numpy_helper.from_array(np.float32([5]), "w"),
+        onnx.numpy_helper.from_array(np.int64([2])),
+    )
     model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [4]))
     assert check(model, X, pair, affinity=on(A="a", B="y")).subgraphs[1].inputs == ("a",)
 
@@ -189,7 +203,9 @@ def test_external_weights_at_an_awkward_path(pair, linked, tmp_path, monkeypatch
 
 
 def test_the_callers_model_is_untouched():
-    model = parse("g (float[n] x, float c) => (float[n] y) { k = Constant<value_float = 2.0>() a = Mul(x, k) y = Add(a, c) }")
+    model = parse(
+        "g (float[n] x, float c) => (float[n] y) { k = Constant<value_float = 2.0>() a = Mul(x, k) y = Add(a, c) }"
+    )
     before = model.SerializeToString()
     plan = check(model, {**X, "c": np.array(3, np.float32)}, shapes={"x": [4]}, constants={"c": 3})
     assert model.SerializeToString() == before and plan.inputs == ("x",) and plan.types["y"].shape == (4,)
@@ -200,7 +216,9 @@ def test_the_callers_model_is_untouched():
 def test_calls_in_flight_do_not_mix(first, rows):
     if (first, rows) == ("ORT:QNN", "n"):
         pytest.skip("QNN takes static shapes only")
-    model = parse(f"g (float[{rows},8] x) => (float[{rows},8] y) {{ a = Relu(x) b = Neg(a) c = Add(a, b) y = Add(c, x) }}")
+    model = parse(
+        f"g (float[{rows},8] x) => (float[{rows},8] y) {{ a = Relu(x) b = Neg(a) c = Add(a, b) y = Add(c, x) }}"
+    )
     compiled = partitioner.partition(model, [first, "ORT:CPU"], affinity={"b": "ORT:CPU"}).compile()
     assert layout(compiled.plan) == [first, "ORT:CPU", first]
     inputs = [np.full((8, 8), k, np.float32) for k in range(100)]
@@ -213,7 +231,9 @@ def test_values_are_freed_after_their_last_use(monkeypatch):
 
     lines = " ".join(f"v{k + 1} = Neg(v{k})" for k in range(10))
     model = parse(f"g (float[n] v0) => (float[n] v10) {{ {lines} }}")
-    compiled = partitioner.partition(model, [Device(n, "ORT:CPU") for n in "AB"], affinity={"v[13579]": "B"}).compile()
+    compiled = partitioner.partition(
+        model, [Device(n, "ORT:CPU") for n in "AB"], affinity={"v[13579]": "B"}
+    ).compile()
     made, alive, run = [], [], OrtExecutable.run
 
     def watched(self, inputs):

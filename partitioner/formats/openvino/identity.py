@@ -1,6 +1,7 @@
 """What tells one OpenVINO node or model from another, in any process."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ _TIE_FIELDS = (
     *("input_index", "output_index", "body_parameter_index", "body_value_index"),
     *("iteration", "axis", "start", "end", "stride", "part_size"),
 )
+_NUMBERED = re.compile(r"[A-Z][A-Za-z0-9]*_\d+")
 _TELLING_ELEMENTS = 8
 """A constant this short may be an axis, a scale or a padding, which a device can refuse by value."""
 
@@ -75,18 +77,13 @@ def _wiring(node: ov.Node) -> list[Any]:
     ]
 
 
-def fingerprint(model: ov.Model, numbered_names: bool = True) -> str:
+def fingerprint(model: ov.Model) -> str:
     """A digest of a model's nodes, edges, names, affinities and weights. O(V + E + bytes).
 
-    OpenVINO names a nameless node by a counter of the process, as in `Add_17`. Without `numbered_names`
-    such names do not count, so a model that is built or converted again has the same digest.
+    OpenVINO names a nameless node by a counter of the process, as in `Add_17`. Such numbers do not
+    count, so a model that is built or converted again has the same digest.
     """
     digest = xxhash.xxh3_128()
-
-    def counts(name: str, op: str) -> bool:
-        numbered = name.startswith(f"{op}_") and name[len(op) + 1 :].isdigit()
-        return not numbered or (numbered_names and op != "Constant")
-
     pending = [model]
     while pending:
         body = pending.pop()
@@ -104,7 +101,7 @@ def fingerprint(model: ov.Model, numbered_names: bool = True) -> str:
                     (at[value.get_node().get_instance_id()], value.get_index())
                     for value in node.input_values()
                 ],
-                [name for name in names if counts(name, op) and counts(name, "Result")],
+                [_NUMBERED.sub("", name) for name in names],
                 sorted(marks),
                 marks["affinity"].astype(str) if "affinity" in marks else None,
             )

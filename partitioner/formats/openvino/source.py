@@ -216,7 +216,7 @@ class OpenVinoSource:
 
     def fingerprint(self) -> str:
         with self._lock:
-            digest = fingerprint(self._model, numbered_names=False)
+            digest = fingerprint(self._model)
         return digest + xxhash.xxh3_64_hexdigest(b"".join(a.tobytes() for a in self._initial.values()))
 
     def bodies(self, node: int, lean: bool = False) -> dict[str, "OpenVinoSource"]:

@@ -2,7 +2,15 @@
 
 from onnx import ModelProto, NodeProto, TensorProto, helper, version_converter
 
-from ...formats.onnx.walk import Names, all_graphs, all_nodes, opsets, set_nodes
+from ...formats.onnx.walk import (
+    Names,
+    all_graphs,
+    all_nodes,
+    defined_names,
+    opsets,
+    rename_in_graph,
+    set_nodes,
+)
 from ...formats.onnx.weights import SMALL_BYTES, tensor_type
 from .halves import FP16, Half
 from .schemas import takes_half
@@ -26,6 +34,7 @@ def raise_opset(model: ModelProto, half: Half) -> str | None:
     except Exception as error:  # The converter's errors share no narrower base.
         cause = str(error).strip().rpartition("failed: ")[2]
         return f"opset {current} cannot be raised to {needed}: {cause}"
+    _rename_new_values(raised, model)
     _repair(raised, {node.name: node for node in all_nodes(model.graph.node)}, current)
     known = {tensor.name for tensor in model.graph.initializer}
     set_nodes(model.graph, raised.graph.node)
@@ -57,6 +66,16 @@ def _outline(model: ModelProto) -> ModelProto:
             bare.data_location = TensorProto.EXTERNAL
             bare.external_data.add(key="location", value="absent")
     return copy
+
+
+def _rename_new_values(raised: ModelProto, original: ModelProto) -> None:
+    """onnx's converter numbers the values that it adds anew in each body, so they hide outer ones."""
+    known = {name for graph in all_graphs(original.graph) for name in defined_names(graph)}
+    names = Names.of_values(raised.graph)
+    for graph in list(all_graphs(raised.graph))[1:]:
+        rename_in_graph(
+            graph, {name: names.fresh(name) for name in defined_names(graph) if name not in known}
+        )
 
 
 def _repair(raised: ModelProto, originals: dict[str, NodeProto], old_opset: int) -> None:

@@ -23,7 +23,8 @@ def rewrite(flow: Flow, choice: Choice, half: Half, spill: Spill | None = None) 
     writer = _Writer(choice, half, spill, Names.of_values(graph), Names.of_nodes(graph))
     for step in flow.steps:
         if step in choice.kept:
-            _mark(step, choice.kept[step])
+            if all(value.dtype != half.dtype for value in step.writes):  # Else it was converted before.
+                _mark(step, choice.kept[step])
         elif step.writes and step.writes[0] in choice.half:
             writer.set_attributes(step)
     for value in flow.values:

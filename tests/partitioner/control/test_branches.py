@@ -30,7 +30,13 @@ CASES = {
     "y = Where(c, x, x)": [],
     choice("c"): [("c",)],
     choice("yes"): [],
-    "no = Not(yes) " + choice("no", choice("c", "r = Neg(x) p = Neg(r)", "p").replace("(float[2] p)", "(float[2] u)").replace("p = Neg(r)", "u = Neg(r)")): [],
+    "no = Not(yes) "
+    + choice(
+        "no",
+        choice("c", "r = Neg(x) p = Neg(r)", "p")
+        .replace("(float[2] p)", "(float[2] u)")
+        .replace("p = Neg(r)", "u = Neg(r)"),
+    ): [],
     "s = Shape(x) z = Equal(s, two) " + choice("z"): [],
     "s = Shape(d) z = Equal(s, two) " + choice("z"): [("d",)],
     "r = RandomUniform<shape = [1]>() " + POSITIVE.format("r") + choice("z"): [()],
@@ -50,7 +56,9 @@ def test_what_counts_and_the_inputs_that_decide(text):
     assert has_branching(model) == bool(CASES[text])
 
 
-@pytest.mark.parametrize("text", [choice("c"), choice("yes"), loop("k"), loop("three"), "y = Where(c, x, x)"], ids=range(5))
+@pytest.mark.parametrize(
+    "text", [choice("c"), choice("yes"), loop("k"), loop("three"), "y = Where(c, x, x)"], ids=range(5)
+)
 def test_openvino_models(text):
     model = ov.Core().read_model(parse(f"{SIGNATURE} {{ {text} }}").SerializeToString())
     assert [branch.inputs for branch in find_branches(model)] == CASES[text]
@@ -74,7 +82,10 @@ def test_paths_through_functions_and_leaves():
 
 
 def test_each_function_is_visited_once():
-    doubling = "".join(f"{FUNCTION} f{k} (x, f) => (o) {{ a = local.f{k + 1}(x, f) o = local.f{k + 1}(a, f) }}" for k in range(60))
+    doubling = "".join(
+        f"{FUNCTION} f{k} (x, f) => (o) {{ a = local.f{k + 1}(x, f) o = local.f{k + 1}(a, f) }}"
+        for k in range(60)
+    )
     text = f"{SIGNATURE} {{ y = local.f0(x, c) }} {doubling} {FUNCTION} f60 (x, f) => (o) {{ {choice('f', output='o')} }}"
     assert len(find_branches(parse(text))) == 1
     with pytest.raises(ModelError, match="recursive"):

@@ -59,7 +59,9 @@ CONSTANT = "r = Constant<value = float[1,4] {1, 2, 3, %d}>()"
 )
 def test_an_if_is_lowered_onto_a_device_without_if(npu, then, otherwise):
     for flag in (True, False):
-        plan = both_ways(branching(then, otherwise, ", bool d", w=floats(1, 4, seed=1)), [npu, B], d=np.array(flag))
+        plan = both_ways(
+            branching(then, otherwise, ", bool d", w=floats(1, 4, seed=1)), [npu, B], d=np.array(flag)
+        )
     assert layout(plan) == ["NPU"] and "was lowered" in plan.explain("y")
 
 
@@ -70,8 +72,12 @@ def test_several_outputs_and_a_branch_that_returns_its_initializer(npu):
     assert layout(both_ways(model, [npu, B])) == ["NPU"]
 
 
-@pytest.mark.parametrize("device", [NPU, "ORT:QNN", Device("OV", "OV:CPU", exclude_ops=NO_FLOW), "ORT:WEBGPU"], ids=str)
-@pytest.mark.parametrize("poison", ["n = Sub(x, big) r = Log(n)", "z = Sub(x, x) r = Div(x, z)", "r = Add(x, nan)"])
+@pytest.mark.parametrize(
+    "device", [NPU, "ORT:QNN", Device("OV", "OV:CPU", exclude_ops=NO_FLOW), "ORT:WEBGPU"], ids=str
+)
+@pytest.mark.parametrize(
+    "poison", ["n = Sub(x, big) r = Log(n)", "z = Sub(x, x) r = Div(x, z)", "r = Add(x, nan)"]
+)
 def test_nan_in_the_untaken_branch_never_reaches_the_result(device, poison):
     device = Device("NPU", device, exclude_ops=NO_FLOW) if isinstance(device, str) else device
     weights = {"big": np.float32(100), "nan": np.float32([np.nan, np.inf, -np.inf, np.nan])}
@@ -94,7 +100,9 @@ def test_a_branch_that_could_fail_is_not_lowered(npu, risky, reason):
     assert reason in both_ways(model, [npu, B], only=[False], i=np.int64([0])).explain("y")
 
 
-@pytest.mark.parametrize(("other", "reason"), [("r = Transpose(x)", "in shape"), ("r = Squeeze(x)", "in rank")])
+@pytest.mark.parametrize(
+    ("other", "reason"), [("r = Transpose(x)", "in shape"), ("r = Squeeze(x)", "in rank")]
+)
 def test_branches_that_differ_are_not_lowered(npu, other, reason):
     model = branching("r = Relu(x)", other, kind="float[]")
     assert f"differ {reason}" in both_ways(model, [npu, B]).explain("y")
@@ -140,12 +148,21 @@ def test_a_light_loop_stays_whole_with_one_transfer_after_it():
 def test_a_heavy_loop_is_driven_with_zero_trips_and_an_early_exit(trips):
     npu = Device("NPU", "OV:CPU", exclude_ops=[*NO_FLOW, "Hardmax"])
     plan = check(loop(300, "m = MatMul(v, w)"), {"n": np.array(trips), "x": floats(1, 300)}, [npu, B])
-    assert (plan.affinity["m"], plan.affinity["next"]) == ("NPU", "B") and "driven by the host" in plan.explain("y")
+    assert (plan.affinity["m"], plan.affinity["next"]) == (
+        "NPU",
+        "B",
+    ) and "driven by the host" in plan.explain("y")
 
 
 def test_a_known_short_loop_is_unrolled():
-    plan = check(loop(8, "m = MatMul(v, w)"), {"n": np.array(3), "x": floats(1, 8)}, [NPU], constants={"n": 3})
-    assert layout(plan) == ["NPU"] and "was unrolled" in plan.explain("y") and "was unrolled" in plan.explain("m")
+    plan = check(
+        loop(8, "m = MatMul(v, w)"), {"n": np.array(3), "x": floats(1, 8)}, [NPU], constants={"n": 3}
+    )
+    assert (
+        layout(plan) == ["NPU"]
+        and "was unrolled" in plan.explain("y")
+        and "was unrolled" in plan.explain("m")
+    )
 
 
 def test_a_pin_reaches_into_a_body():
@@ -198,7 +215,9 @@ def test_random_models_lowered_and_split_alike(seed):
 def test_silero_runs_on_qnn_with_its_state_fed_back(qnn):
     path, first = model_path("silero"), sample_inputs("silero")
     shapes = {"input": [1, 576], "state": [2, 1, 128]}
-    compiled = partitioner.partition(path, [qnn, "CPU"], shapes=shapes, constants={"sr": 16000}, strict=True).compile()
+    compiled = partitioner.partition(
+        path, [qnn, "CPU"], shapes=shapes, constants={"sr": 16000}, strict=True
+    ).compile()
     assert share(compiled.plan, qnn) >= 0.9
     speech = session(model_path("piper")).run(None, sample_inputs("piper", length=200))[0].ravel()
     audio = resample_poly(speech, 320, 441).astype(np.float32)

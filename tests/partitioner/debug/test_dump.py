@@ -17,12 +17,13 @@ from partitioner.debug.blockers import blockers
 from partitioner.debug.fixes import fixes
 from runtime import Refusal
 from tests.hostile import HOSTILE, hostile_model
-from tests.models import model_path
 from tests.openvino_models import two_in_two_out
 from tests.oracle import A, B, floats, on, parse, unsplit
 from tests.random_models import layers
 
-NO_REFLECT = Device("NPU", "ORT:CPU", exclude_ops=["Erf"], ops={"Pad": {"attributes": {"mode": ["constant"]}}})
+NO_REFLECT = Device(
+    "NPU", "ORT:CPU", exclude_ops=["Erf"], ops={"Pad": {"attributes": {"mode": ["constant"]}}}
+)
 
 
 def padded():
@@ -56,10 +57,14 @@ def test_explain_gives_each_verdict_the_path_and_suggestions():
 def test_the_flags_that_would_help_are_given_and_do_help():
     npu = Device("NPU", "ORT:CPU", static_shapes=True, exclude_ops=["If"])
     model = parse("g (float[n,4] x) => (float[n,4] y) { y = Relu(x) }")
-    assert [fix.flags for fix in fixes(partitioner.partition(model, [npu, B]), {"x": floats(3, 4)})] == ["--shape x=3,4"]
-    plan = partitioner.partition(model_path("silero"), [npu, B], shapes={"input": [1, 576], "state": [2, 1, 128]})
-    best = fixes(plan)[0]
-    assert best.flags == "--constant sr=16000" and best.shares[1] > 0.9
+    assert [fix.flags for fix in fixes(partitioner.partition(model, [npu, B]), {"x": floats(3, 4)})] == [
+        "--shape x=3,4"
+    ]
+    model = parse("""g (float[1,4] x, int64 sr) => (float[a,b] y) <int64 fast = {16000}> { c = Equal(sr, fast)
+        y = If(c) <then_branch = t () => (float[1,4] p) { p = Relu(x) },
+                   else_branch = e () => (float[4,1] q) { q = Transpose(x) }> }""")
+    (fix,) = fixes(partitioner.partition(model, [npu, B]))
+    assert (fix.flags, fix.shares, fix.subgraphs) == ("--constant sr=16000", (0.5, 1), (2, 1))
 
 
 def test_the_dump_is_whole_and_its_submodels_run(tmp_path):
@@ -80,12 +85,16 @@ def test_the_dump_is_whole_and_its_submodels_run(tmp_path):
 
 
 def test_submodels_of_an_openvino_model_are_ir(tmp_path):
-    partitioner.partition(two_in_two_out(), [Device(n, "OV:CPU") for n in "AB"], affinity={"s": "B"}).dump(tmp_path)
+    partitioner.partition(two_in_two_out(), [Device(n, "OV:CPU") for n in "AB"], affinity={"s": "B"}).dump(
+        tmp_path
+    )
     assert len(ov.Core().read_model(tmp_path / "submodels" / "subgraph-001.xml").outputs) == 1
 
 
 def test_the_collectors_rings_are_recorded(tmp_path):
-    model = parse("g (float x, float y) => (float a2, float b2) { a1 = Relu(x) b1 = Relu(y) a2 = Add(a1, b1) b2 = Mul(b1, a1) }")
+    model = parse(
+        "g (float x, float y) => (float a2, float b2) { a1 = Relu(x) b1 = Relu(y) a2 = Add(a1, b1) b2 = Mul(b1, a1) }"
+    )
     partitioner.partition(model, [A, B], affinity=on(B="b1 b2"), strategy="connected").dump(tmp_path)
     (ring,) = json.loads((tmp_path / "dump.json").read_text())["rings"]
     assert sorted(ring["subgraphs"]) == ["a1", "b1"] and ring["isolated"] == "a2"
@@ -104,13 +113,18 @@ def test_the_variable_dumps_each_plan_and_each_failure(fake, tmp_path, monkeypat
     with pytest.raises(partitioner.ModelError):
         partitioner.partition(b"junk", [A])
     dumps = [json.loads((tmp_path / name / "dump.json").read_text()) for name in (".", "2", "3", "4")]
-    assert [each["failure"] and each["failure"]["error"] for each in dumps] == [None, "UnsupportedError", "CompileError", "ModelError"]
+    assert [each["failure"] and each["failure"]["error"] for each in dumps] == [
+        None,
+        "UnsupportedError",
+        "CompileError",
+        "ModelError",
+    ]
     assert not dumps[1]["nodes"]["y"]["verdicts"]["OV:CPU"]["accepted"]
     assert "broken driver" in (tmp_path / "3" / "report.html").read_text()
 
 
 def test_hostile_names_stay_text_and_stay_in_the_folder(tmp_path):
-    plan = partitioner.partition(hostile_model(), [Device("<b>&\"A", "ORT:CPU", exclude_ops=["Neg"]), B])
+    plan = partitioner.partition(hostile_model(), [Device('<b>&"A', "ORT:CPU", exclude_ops=["Neg"]), B])
     folder = tmp_path / "a" / "b" / "dump"
     plan.dump(folder, {HOSTILE[0] + "/in": floats(4)})
     plan.save(folder / "plan")
@@ -118,7 +132,9 @@ def test_hostile_names_stay_text_and_stay_in_the_folder(tmp_path):
     assert list(json.loads((folder / "dump.json").read_text())["nodes"]) == HOSTILE
     for text in (str(plan), *map(plan.explain, HOSTILE), *map(plan.explain, range(3)), str(plan.verify())):
         assert text.replace("\n", "").isprintable()
-    assert "script" not in {element.tag.rpartition("}")[2] for element in ElementTree.fromstring(plan._repr_svg_()).iter()}
+    assert "script" not in {
+        element.tag.rpartition("}")[2] for element in ElementTree.fromstring(plan._repr_svg_()).iter()
+    }
     if not shutil.which("dot"):
         pytest.skip("Graphviz is not installed")
     for name in ("subgraphs.dot", "affinity.dot"):

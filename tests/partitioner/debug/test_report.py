@@ -21,7 +21,9 @@ def browser():
     if not (path := shutil.which("chromium")):
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is not installed")
     limits = resource.getrlimit(resource.RLIMIT_AS)
-    resource.setrlimit(resource.RLIMIT_AS, (limits[1], limits[1]))  # A browser reserves terabytes of addresses.
+    resource.setrlimit(
+        resource.RLIMIT_AS, (limits[1], limits[1])
+    )  # A browser reserves terabytes of addresses.
     with playwright.sync_playwright() as driver:
         resource.setrlimit(resource.RLIMIT_AS, limits)
         yield (opened := driver.chromium.launch(executable_path=path, args=QUIET))

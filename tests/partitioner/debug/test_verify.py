@@ -22,7 +22,12 @@ def test_own_errors_the_culprit_its_files_and_the_pin(fake, tmp_path):
     assert [errors.own > 0.1 for errors in report.subgraphs.values()] == [False, False, True, False, False]
     assert report.subgraphs[4].total > 0.01
     expected = list(read_arrays(tmp_path / "culprit-expected.npz").values())
-    assert relative_error(unsplit(tmp_path / "culprit.onnx", read_arrays(tmp_path / "culprit-inputs.npz")), expected) < 1e-6
+    assert (
+        relative_error(
+            unsplit(tmp_path / "culprit.onnx", read_arrays(tmp_path / "culprit-inputs.npz")), expected
+        )
+        < 1e-6
+    )
     mended = partitioner.partition(model, devices, affinity={"m2": "B"}).verify(inputs)
     assert mended.ok and mended.culprit is None and mended.max_error < 1e-5
 
@@ -34,13 +39,23 @@ def test_a_matmul_past_65536_on_qnn_is_named_and_not_a_later_node(qnn):
         w=np.full((4, 4), 900, np.float32),
         e=np.eye(4, dtype=np.float32),
     )
-    assert partitioner.partition(model, [qnn, B]).verify({"x": np.full((1, 4), 100, np.float32)}).culprit == "big"
+    assert (
+        partitioner.partition(model, [qnn, B]).verify({"x": np.full((1, 4), 100, np.float32)}).culprit
+        == "big"
+    )
 
 
 def test_a_near_tie_is_no_fault_but_a_wrong_choice_is(fake):
-    model = parse("g (float[3] x) => (int64[1] i) { a = Mul(x, w) s = Add(a, c) i = ArgMax(s) }", w=np.float32([1, 0, 0]), c=np.float32([0, 1, 0]))
+    model = parse(
+        "g (float[3] x) => (int64[1] i) { a = Mul(x, w) s = Add(a, c) i = ArgMax(s) }",
+        w=np.float32([1, 0, 0]),
+        c=np.float32([0, 1, 0]),
+    )
     inputs = {"x": np.float32([0.99999, 0, 0])}
-    tie, wrong = (partitioner.partition(model, [fake("F", off_by(factor, "a"))]).verify(x) for factor, x in ((1.0001, inputs), (3, {"x": inputs["x"] / 2})))
+    tie, wrong = (
+        partitioner.partition(model, [fake("F", off_by(factor, "a"))]).verify(x)
+        for factor, x in ((1.0001, inputs), (3, {"x": inputs["x"] / 2}))
+    )
     assert tie.ok and tie.ties == ("i",) and "near tie" in str(tie)
     assert not wrong.ok and wrong.culprit == "a"
 

@@ -50,9 +50,13 @@ def test_bodies(seed, tmp_path):
 def test_pre_and_post_processing(tmp_path):
     x = ops.parameter([1, 3, 4, 4], np.float32, name="image")
     steps = ov.preprocess.PrePostProcessor(ov.Model([ops.relu(ops.multiply(x, floats(1, 3, 1, 1)))], [x]))
-    steps.input().tensor().set_element_type(ov.Type.u8).set_layout(ov.Layout("NHWC")).set_spatial_dynamic_shape()
+    steps.input().tensor().set_element_type(ov.Type.u8).set_layout(
+        ov.Layout("NHWC")
+    ).set_spatial_dynamic_shape()
     steps.input().model().set_layout(ov.Layout("NCHW"))
-    steps.input().preprocess().convert_element_type(ov.Type.f32).resize(ov.preprocess.ResizeAlgorithm.RESIZE_LINEAR).mean(100.0)
+    steps.input().preprocess().convert_element_type(ov.Type.f32).resize(
+        ov.preprocess.ResizeAlgorithm.RESIZE_LINEAR
+    ).mean(100.0)
     steps.output().tensor().set_element_type(ov.Type.f16)
     images = [[np.random.default_rng(0).integers(0, 255, (1, side, side, 3), np.uint8)] for side in (8, 5)]
     assert len(split_at_random(steps.build(), images, tmp_path).subgraphs) > 1
@@ -76,7 +80,9 @@ def test_submodels_share_the_weights():
 
 
 def test_fixed_shapes_and_values():
-    plan = partitioner.partition(two_in_two_out(-1), DEVICES, shapes={"x": [3, 4]}, constants={"y": np.ones((3, 4))})
+    plan = partitioner.partition(
+        two_in_two_out(-1), DEVICES, shapes={"x": [3, 4]}, constants={"y": np.ones((3, 4))}
+    )
     assert plan.inputs == ("x",) and plan.compile()(floats(3, 4))["middle"].shape == (3, 4)
 
 
@@ -90,7 +96,9 @@ def test_a_compiled_plan_keeps_its_state():
     assert compiled.plan.verify().ok
 
 
-@pytest.mark.parametrize(("content", "words"), [(b"<html/>", "not an OpenVINO IR"), (b"<net name=", "cannot read")])
+@pytest.mark.parametrize(
+    ("content", "words"), [(b"<html/>", "not an OpenVINO IR"), (b"<net name=", "cannot read")]
+)
 def test_a_file_that_is_no_ir(content, words, tmp_path):
     (tmp_path / "m.xml").write_bytes(content)
     with pytest.raises(partitioner.ModelError, match=words):

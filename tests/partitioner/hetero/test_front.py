@@ -14,9 +14,18 @@ from partitioner.accuracy import relative_error
 from partitioner.hetero.compiled import CompiledModel
 from partitioner.hetero.state import VariableState
 from tests.models import model_path, sample_inputs
-from tests.openvino_models import DEVICE, EXACT, accumulator, decoder, labelled, named, two_in_two_out, with_second_cpu
+from tests.openvino_models import (
+    DEVICE,
+    EXACT,
+    accumulator,
+    decoder,
+    labelled,
+    named,
+    two_in_two_out,
+    with_second_cpu,
+)
 from tests.oracle import floats, parse, unsplit
-from tools.bench_cases import LABELS, labelled_model
+from tools.benchmark.cases import LABELS, labelled_model
 
 X = floats(2, 4)
 
@@ -33,7 +42,10 @@ def test_every_public_member_is_served_and_listed(core):
         "CompiledModel": (ov.CompiledModel, compiled),
         "InferRequest": (ov.InferRequest, compiled.create_infer_request()),
         "AsyncInferQueue": (ov.AsyncInferQueue, partitioner.AsyncInferQueue(compiled)),
-        "VariableState": (ov._pyopenvino.VariableState, core.compile_model(accumulator(), DEVICE).query_state()[0]),
+        "VariableState": (
+            ov._pyopenvino.VariableState,
+            core.compile_model(accumulator(), DEVICE).query_state()[0],
+        ),
     }
     assert isinstance(compiled, CompiledModel) and isinstance(pairs["VariableState"][1], VariableState)
     page = (Path(__file__).parents[3] / "docs" / "hetero.md").read_text()
@@ -82,7 +94,10 @@ def test_a_decoder_with_a_kv_cache_generates_the_same_tokens(core):
         compiled.reset_state()
         return tokens
 
-    split, expected = core.compile_model(decoder(), DEVICE, EXACT), generate(core.compile_model(decoder(), "CPU", EXACT))
+    split, expected = (
+        core.compile_model(decoder(), DEVICE, EXACT),
+        generate(core.compile_model(decoder(), "CPU", EXACT)),
+    )
     assert len(split.plan.subgraphs) > 2 and len(set(expected)) > 3
     assert generate(split) == expected and generate(split) == expected
 
@@ -128,11 +143,16 @@ def test_openvinos_own_queue_refuses_our_model(core):
 
 @pytest.mark.parametrize("first", ["ORT:CPU", "ORT:WEBGPU"])
 def test_an_onnx_path_may_use_onnx_runtime(core, first, tmp_path):
-    model = parse("g (float[2,4] x, float[4] d) => (float[2,4] y) { a = Add(x, d) y = Hardmax(a) }", d=floats(4))
+    model = parse(
+        "g (float[2,4] x, float[4] d) => (float[2,4] y) { a = Add(x, d) y = Hardmax(a) }", d=floats(4)
+    )
     (path := tmp_path / "m.onnx").write_bytes(model.SerializeToString())
     compiled = partitioner.compile_model(path, f"HETERO:{first},CPU", {"PERF_COUNT": True})
     assert relative_error(compiled(X)["y"], unsplit(model, {"x": X})[0]) == 0
-    assert compiled.get_property("EXECUTION_DEVICES")[0] == first and len(compiled.get_runtime_model().outputs) == 1
+    assert (
+        compiled.get_property("EXECUTION_DEVICES")[0] == first
+        and len(compiled.get_runtime_model().outputs) == 1
+    )
     assert core.import_model(compiled.export_model(), "HETERO")(X)[0].shape == (2, 4)
     with pytest.raises(partitioner.DeviceError, match="Pass the ONNX file"):
         core.compile_model(core.read_model(path), f"HETERO:{first},CPU")
@@ -143,7 +163,10 @@ def test_visualize_writes_both_dot_files_into_the_working_folder(core, tmp_path,
     monkeypatch.setenv("OPENVINO_HETERO_VISUALIZE", "1")
     (model := two_in_two_out()).set_friendly_name("../m")
     core.compile_model(model, DEVICE)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["hetero_affinity____m.dot", "hetero_subgraphs____m.dot"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "hetero_affinity____m.dot",
+        "hetero_subgraphs____m.dot",
+    ]
 
 
 def test_cache_dir_as_a_property_or_on_the_core(core, tmp_path):
@@ -165,7 +188,10 @@ def test_pipeline_parallel_fills_devices_by_memory(core):
     for policy in ("PIPELINE_PARALLEL", {hint.ModelDistributionPolicy.PIPELINE_PARALLEL}):
         compiled = core.compile_model(model, DEVICE, {**config, hint.model_distribution_policy: policy})
         assert compiled.get_property("EXECUTION_DEVICES") == ["XCPU", "CPU"]
-    assert relative_error(compiled(floats(1, 64))[0], core.compile_model(model, "CPU", EXACT)(floats(1, 64))[0]) < 1e-5
+    assert (
+        relative_error(compiled(floats(1, 64))[0], core.compile_model(model, "CPU", EXACT)(floats(1, 64))[0])
+        < 1e-5
+    )
 
 
 def test_a_mistyped_property_is_named(core):
@@ -177,7 +203,9 @@ def test_a_mistyped_property_is_named(core):
 def test_element_types_are_shown_as_openvino_shows_them(core, dtype):
     x = named(ops.parameter([4], np.float32), "x")
     model = labelled(ov.Model([ops.convert(ops.abs(x), dtype)], [x]), ["Convert"])
-    ours, theirs = (core.compile_model(model, name, EXACT)(np.float32([0, 1, 2, 3]))[0] for name in (DEVICE, "CPU"))
+    ours, theirs = (
+        core.compile_model(model, name, EXACT)(np.float32([0, 1, 2, 3]))[0] for name in (DEVICE, "CPU")
+    )
     assert ours.dtype == theirs.dtype and np.array_equal(ours, theirs)
 
 

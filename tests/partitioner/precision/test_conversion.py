@@ -45,7 +45,10 @@ def assert_close(model, inputs, bound=5e-3, **arguments):
 
 def types(model):
     graph = onnx.shape_inference.infer_shapes(model, strict_mode=True).graph
-    found = {value.name: value.type.tensor_type.elem_type for value in (*graph.value_info, *graph.input, *graph.output)}
+    found = {
+        value.name: value.type.tensor_type.elem_type
+        for value in (*graph.value_info, *graph.input, *graph.output)
+    }
     return found | {tensor.name: tensor.data_type for tensor in graph.initializer}
 
 
@@ -102,17 +105,27 @@ def test_a_spelled_out_norm_stays_float32_as_a_whole():
 
 
 def test_samples_keep_what_would_overflow_or_vanish():
-    model = parse(f"g (float[1,4] x) => (float[1,4] y) {{ v = MatMul(x, w) {NORM} }}", 17, two=np.float32(2), w=np.full((4, 4), 175, np.float32))
+    model = parse(
+        f"g (float[1,4] x) => (float[1,4] y) {{ v = MatMul(x, w) {NORM} }}",
+        17,
+        two=np.float32(2),
+        w=np.full((4, 4), 175, np.float32),
+    )
     inputs = {"x": np.full((1, 4), 100, np.float32)}
     assert not np.isfinite(on_half_hardware(converted(model), inputs)[0]).all()
     assert types(assert_close(model, inputs, samples=[inputs]))["v"] == FLOAT
-    model, inputs = parse("g (float[2] x) => (float[2] y) { a = Mul(x, x) y = Sqrt(a) }"), {"x": np.float32([1e-5, 2e-5])}
+    model, inputs = (
+        parse("g (float[2] x) => (float[2] y) { a = Mul(x, x) y = Sqrt(a) }"),
+        {"x": np.float32([1e-5, 2e-5])},
+    )
     assert_close(model, inputs, samples=inputs)
 
 
 @pytest.mark.parametrize("mask", [-1e9, np.finfo(np.float32).min])
 def test_a_mask_constant_is_clamped_and_infinities_stay(mask):
-    model = parse("g (float[4] x) => (float[4] y) { a = Add(x, m) y = Softmax(a) }", m=np.float32([0, mask, -np.inf, 0]))
+    model = parse(
+        "g (float[4] x) => (float[4] y) { a = Add(x, m) y = Softmax(a) }", m=np.float32([0, mask, -np.inf, 0])
+    )
     with pytest.warns(PartitionerWarning, match="clamped.*'m'"):
         result = assert_close(model, {"x": floats(4)})
     assert onnx.numpy_helper.to_array(result.graph.initializer[0]).tolist() == [0, -65504, -np.inf, 0]
@@ -120,7 +133,9 @@ def test_a_mask_constant_is_clamped_and_infinities_stay(mask):
 
 @pytest.mark.parametrize("keep", [["a", "y"], ["op:Mul", "op:Div"], "[ay]", "after:r"])
 def test_no_cast_between_two_kept_nodes(keep):
-    model = parse("g (float[1] x) => (float[1] y) { r = Relu(x) a = Mul(r, k) y = Div(a, k) }", k=np.float32(1000))
+    model = parse(
+        "g (float[1] x) => (float[1] y) { r = Relu(x) a = Mul(r, k) y = Div(a, k) }", k=np.float32(1000)
+    )
     result = assert_close(model, {"x": np.float32([100])}, 0, keep=keep)
     assert ops(result) == ["Cast", "Relu", "Cast", "Mul", "Div"]
 
@@ -155,16 +170,24 @@ def test_a_cast_value_that_is_an_output_and_is_read():
 
 def with_quantised_units(model):
     """Each Tanh at any depth becomes a dequantise-op-quantise unit."""
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(a, n) for n, a in (("scale", np.float32(1 / 64)), ("zero", np.int8(0))))
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(a, n) for n, a in (("scale", np.float32(1 / 64)), ("zero", np.int8(0)))
+    )
     graphs = [model.graph]
     for graph in graphs:
         for at, node in reversed(list(enumerate(graph.node))):
             if node.op_type == "Tanh":
                 out = node.output[0]
-                graph.node.insert(at + 1, onnx.helper.make_node("DequantizeLinear", [f"{out}q", "scale", "zero"], [out]))
-                graph.node.insert(at + 1, onnx.helper.make_node("QuantizeLinear", [f"{out}t", "scale", "zero"], [f"{out}q"]))
+                graph.node.insert(
+                    at + 1, onnx.helper.make_node("DequantizeLinear", [f"{out}q", "scale", "zero"], [out])
+                )
+                graph.node.insert(
+                    at + 1, onnx.helper.make_node("QuantizeLinear", [f"{out}t", "scale", "zero"], [f"{out}q"])
+                )
                 graph.node[at].output[0] = f"{out}t"
-        graphs += [attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g")]
+        graphs += [
+            attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g")
+        ]
     return model
 
 
@@ -176,7 +199,9 @@ def test_random_models_with_nested_bodies_and_quantised_units(seed):
     ours, theirs = session(result), session(model)
     assert "float16" in onnx.printer.to_text(result)
     for inputs in paths[::3]:
-        assert relative_error(ours.run(None, inputs), theirs.run(None, inputs)) < (0.1 if seed % 2 else 2e-2)
+        for got, expected in zip(ours.run(None, inputs), theirs.run(None, inputs), strict=True):
+            steps = 3 / 64 if seed % 2 else 0  # A rounding that falls the other way is a whole step.
+            assert np.abs(got - expected).max() <= 2e-2 * np.abs(expected).max() + steps
     onnx.checker.check_model(convert_precision(model, "bf16"), full_check=True)
 
 
@@ -188,7 +213,10 @@ def test_half_scales_raise_the_opset():
         s=np.float32(0.25),
     )
     result = assert_close(model, {"x": floats(1, 4)})
-    assert result.opset_import[0].version >= 19 and (types(result)["s"], types(result)["i"]) == (HALF, TensorProto.INT8)
+    assert result.opset_import[0].version >= 19 and (types(result)["s"], types(result)["i"]) == (
+        HALF,
+        TensorProto.INT8,
+    )
 
 
 def test_bf16_runs_on_openvino():
@@ -196,7 +224,9 @@ def test_bf16_runs_on_openvino():
     result = converted(model, "bf16")
     assert onnx.numpy_helper.to_array(result.graph.initializer[0]).dtype == ml_dtypes.bfloat16
     core = ov.Core()
-    got = core.compile_model(core.read_model(result.SerializeToString()), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(inputs)[0]
+    got = core.compile_model(
+        core.read_model(result.SerializeToString()), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
+    )(inputs)[0]
     assert 1e-4 < relative_error(got, unsplit(model, inputs)[0]) < 5e-2
 
 

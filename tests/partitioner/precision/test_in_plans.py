@@ -10,13 +10,11 @@ import pytest
 import partitioner
 from partitioner import AccuracyError, Device
 from partitioner.accuracy import relative_error
-from partitioner.costs.work import operations
 from partitioner.planning.cutting import Cutter
 from runtime import Refusal
 from tests.control_models import every_path, random_control_model
 from tests.faults import off_by
-from tests.models import model_path, sample_inputs
-from tests.oracle import A, B, check, floats, layout, on, parse, session, unsplit
+from tests.oracle import A, B, check, floats, layout, on, parse, unsplit
 from tests.random_models import layers, random_dag, random_pins
 
 BOTH = {"A": "fp16", "B": "fp16"}
@@ -28,7 +26,11 @@ def weight_types(plan):
 
 def test_only_that_devices_subgraphs_are_converted():
     plan = check(*layers(3, 16), bound=5e-3, affinity={"?1": "B"}, precision={"A": "fp16"})
-    assert weight_types(plan) == [{onnx.TensorProto.FLOAT16}, {onnx.TensorProto.FLOAT}, {onnx.TensorProto.FLOAT16}]
+    assert weight_types(plan) == [
+        {onnx.TensorProto.FLOAT16},
+        {onnx.TensorProto.FLOAT},
+        {onnx.TensorProto.FLOAT16},
+    ]
     assert {known.dtype for known in plan.types.values()} == {"float32"}
     assert "A computes in fp16" in str(plan) and "tolerance" in str(plan)
 
@@ -49,16 +51,25 @@ def test_values_cross_in_half_and_kept_ones_in_float32(backend):
 
 def test_an_op_without_a_half_kernel_stays_float32_on_its_device(fake):
     def no_half_tanh(submodel):
-        if any(node.op_type == "Tanh" for node in submodel.model.graph.node) and submodel.inputs[0].dtype == "float16":
+        if (
+            any(node.op_type == "Tanh" for node in submodel.model.graph.node)
+            and submodel.inputs[0].dtype == "float16"
+        ):
             raise Refusal("no kernel")
 
     plan = check(*layers(2, 16), [fake("F", on_query=no_half_tanh), B], 5e-3, precision={"F": "fp16"})
-    assert layout(plan) == ["F"] and [p.verdicts[0].half for p in plan.placements.values()] == [True, False] * 2
+    assert (
+        layout(plan) == ["F"] and [p.verdicts[0].half for p in plan.placements.values()] == [True, False] * 2
+    )
     assert "no float16 kernel" in plan.explain("t0")
 
 
 def test_samples_keep_a_large_value_in_float32(webgpu):
-    model = parse("g (float[1,4] x) => (float[1,4] y) { v = MatMul(x, w) y = Div(v, k) }", w=np.full((4, 4), 175, np.float32), k=np.float32(100))
+    model = parse(
+        "g (float[1,4] x) => (float[1,4] y) { v = MatMul(x, w) y = Div(v, k) }",
+        w=np.full((4, 4), 175, np.float32),
+        k=np.float32(100),
+    )
     inputs = {"x": np.full((1, 4), 100, np.float32)}
     check(model, inputs, [webgpu], 5e-3, precision={webgpu: "fp16"}, samples=[inputs])
 
@@ -68,7 +79,14 @@ def test_random_splits_in_half(seed):
     model, inputs = random_dag(seed)
     devices = [Device("A", "OV:CPU"), B] if seed % 3 == 0 else [A, B]
     pins = random_pins(partitioner.partition(model, devices), seed)
-    check(model, inputs, devices, 5e-2, affinity=pins, precision={"A": "bf16", "B": "fp16"} if seed % 3 == 0 else BOTH)
+    check(
+        model,
+        inputs,
+        devices,
+        5e-2,
+        affinity=pins,
+        precision={"A": "bf16", "B": "fp16"} if seed % 3 == 0 else BOTH,
+    )
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -110,7 +128,9 @@ def test_only_the_culprits_move_in_few_compiles(fake, culprits):
     assert [name for name, home in plan.affinity.items() if home == "B"] == culprits
     assert len(compiles) <= len(culprits) * (2 * math.log2(128) + 4)
     assert plan.measured["accuracy"]["error"] <= 1e-3 < plan.measured["accuracy"]["before"]
-    assert "Decided by accuracy" in plan.explain(culprits[0]) and "causes an error of" in plan.explain(culprits[0])
+    assert "Decided by accuracy" in plan.explain(culprits[0]) and "causes an error of" in plan.explain(
+        culprits[0]
+    )
     assert relative_error(plan.compile()(inputs)[:], unsplit(model, inputs)) <= 1e-3
 
 
@@ -122,7 +142,9 @@ def test_a_node_that_suffers_in_half_stays_on_its_device_in_float32(webgpu):
         l=np.full(8, 2000, np.float32),
     )
     inputs = {"x": floats(1, 8)}
-    plan = check(model, inputs, [webgpu, B], 1e-2, precision={webgpu: "fp16"}, tolerance=1e-2, samples=[inputs])
+    plan = check(
+        model, inputs, [webgpu, B], 1e-2, precision={webgpu: "fp16"}, tolerance=1e-2, samples=[inputs]
+    )
     assert layout(plan) == [webgpu] and plan.placements["m"].verdicts[0].half
     assert {move["action"] for move in plan.measured["accuracy"]["moves"]} == {"kept in float32"}
 

@@ -42,7 +42,10 @@ def test_two_processes_fill_one_folder_and_a_third_neither_probes_nor_compiles(t
 
 def test_models_that_differ_in_one_thing_do_not_share_an_entry(tmp_path):
     def model(seed):
-        return parse("g (float[n,4] x, float c) => (float[n,4] y) { a = MatMul(x, w) y = Mul(a, c) }", w=floats(4, 4, seed=seed))
+        return parse(
+            "g (float[n,4] x, float c) => (float[n,4] y) { a = MatMul(x, w) y = Mul(a, c) }",
+            w=floats(4, 4, seed=seed),
+        )
 
     variants = [
         (0, 2, {}),
@@ -70,19 +73,29 @@ def test_external_weights_count_by_content_not_by_place(tmp_path):
     for name, seed in (("a", 0), ("b", 0), ("a", 1)):
         (tmp_path / name).mkdir(exist_ok=True)
         (tmp_path / name / "w").unlink(missing_ok=True)
-        onnx.save(layers(1, 64, seed=seed)[0], tmp_path / name / "m.onnx", save_as_external_data=True, location="w")
-        hits.append(check(tmp_path / name / "m.onnx", {"x": floats(1, 64)}, CPUS, cache_dir=tmp_path / "c").problem.cache.hit)
+        onnx.save(
+            layers(1, 64, seed=seed)[0], tmp_path / name / "m.onnx", save_as_external_data=True, location="w"
+        )
+        hits.append(
+            check(
+                tmp_path / name / "m.onnx", {"x": floats(1, 64)}, CPUS, cache_dir=tmp_path / "c"
+            ).problem.cache.hit
+        )
     assert hits == [False, True, False]
 
 
 def test_another_model_reuses_the_answers(fake, tmp_path):
     asked = []
     for seed in (0, 1):
-        partitioner.partition(layers(2, 40, seed=seed)[0], [fake("F", on_query=asked.append)], cache_dir=tmp_path)
+        partitioner.partition(
+            layers(2, 40, seed=seed)[0], [fake("F", on_query=asked.append)], cache_dir=tmp_path
+        )
     assert len(asked) == 1
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: b"", lambda data: b"x" + data[1:]])
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[: len(data) // 2], lambda data: b"", lambda data: b"x" + data[1:]]
+)
 def test_a_damaged_entry_costs_a_warning_and_is_mended(damage, tmp_path, recwarn):
     check(MODEL, INPUTS, CPUS, affinity=PINS, cache_dir=tmp_path)
     for path in tmp_path.iterdir():
@@ -108,13 +121,18 @@ def test_a_full_disk_or_no_folder_costs_a_warning(tmp_path, monkeypatch):
 
 
 def test_qnn_loads_its_context_in_place_of_compiling(qnn, tmp_path):
-    plans = [check(MODEL, INPUTS, [qnn, "ORT:CPU"], 2e-2, affinity=PINS, cache_dir=tmp_path) for _ in range(2)]
+    plans = [
+        check(MODEL, INPUTS, [qnn, "ORT:CPU"], 2e-2, affinity=PINS, cache_dir=tmp_path) for _ in range(2)
+    ]
     assert [plan.problem.cache.compiled_any for plan in plans] == [True, False]
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_lowered_and_driven_control_flow_is_recalled_and_saved(seed, tmp_path):
-    model, devices = random_control_model(seed), [Device("A", "ORT:CPU", exclude_ops=["If", "Loop", "Scan"]), B]
+    model, devices = (
+        random_control_model(seed),
+        [Device("A", "ORT:CPU", exclude_ops=["If", "Loop", "Scan"]), B],
+    )
     cold, warm = (partitioner.partition(model, devices, cache_dir=tmp_path / "cache") for _ in range(2))
     cold.compile()
     warm.save(tmp_path / "plan")

@@ -50,7 +50,11 @@ def test_its_submodels_are_ordinary_files(folder):
 
 
 def test_defaults_constant_outputs_and_precision_survive(tmp_path):
-    model = parse("g (float[4] x, float[4] d) => (float[4] y, float[4] w, float[4] x) { a = Mul(x, d) y = Add(a, w) }", d=floats(4), w=floats(4, seed=1))
+    model = parse(
+        "g (float[4] x, float[4] d) => (float[4] y, float[4] w, float[4] x) { a = Mul(x, d) y = Add(a, w) }",
+        d=floats(4),
+        w=floats(4, seed=1),
+    )
     plan = partitioner.partition(model, [A, B], affinity={"y": "B"}, precision={"A": "fp16", "B": "fp16"})
     plan.save(tmp_path)
     loaded = partitioner.load(tmp_path)
@@ -101,7 +105,9 @@ def test_saving_never_destroys_other_files(folder, tmp_path):
 def test_any_damaged_or_missing_file_is_an_error(folder):
     for path in list(folder.iterdir()):
         whole = path.read_bytes()
-        flipped = whole[: len(whole) // 2] + bytes([whole[len(whole) // 2] ^ 1]) + whole[len(whole) // 2 + 1 :]
+        flipped = (
+            whole[: len(whole) // 2] + bytes([whole[len(whole) // 2] ^ 1]) + whole[len(whole) // 2 + 1 :]
+        )
         for content in (whole[:-9], flipped, None):
             path.unlink() if content is None else path.write_bytes(content)
             with pytest.raises(SavedPlanError):
@@ -125,7 +131,9 @@ def test_a_path_that_leaves_the_folder(folder, name):
 
 def test_a_manifest_that_an_editor_has_saved_still_opens(folder):
     path = folder / "plan.json"
-    path.write_bytes(json.dumps(json.loads(path.read_text()), indent=4).replace("\n", "\r\n").encode("utf-8-sig"))
+    path.write_bytes(
+        json.dumps(json.loads(path.read_text()), indent=4).replace("\n", "\r\n").encode("utf-8-sig")
+    )
     assert len(partitioner.load(folder).subgraphs) == 3
 
 
@@ -151,7 +159,10 @@ else:
 
 def killed(folder, files, doing):
     """Kill a process once it has finished so many files, with the next one torn."""
-    assert subprocess.run([sys.executable, "-c", KILLED, folder, str(files), doing]).returncode == -signal.SIGKILL
+    assert (
+        subprocess.run([sys.executable, "-c", KILLED, folder, str(files), doing]).returncode
+        == -signal.SIGKILL
+    )
 
 
 @pytest.mark.parametrize("files", [0, 2, 4])

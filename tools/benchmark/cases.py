@@ -27,16 +27,22 @@ def labelled(model: Any, on_cpu: Collection[str]) -> Any:
     """An affinity on every op, as HETERO wants: `CPU` for these names or types, else `XCPU`."""
     ops = model.get_ordered_ops()
     for op in ops:
-        op.rt_info["affinity"] = "CPU" if op.friendly_name in on_cpu or op.get_type_name() in on_cpu else "XCPU"
+        op.rt_info["affinity"] = (
+            "CPU" if op.friendly_name in on_cpu or op.get_type_name() in on_cpu else "XCPU"
+        )
     for op in ops:  # Ports and weights go with a neighbour.
         if op.get_type_name() in ("Constant", "Parameter") and (readers := op.output(0).get_target_inputs()):
-            op.rt_info["affinity"] = max(reader.get_node().rt_info["affinity"].astype(str) for reader in readers)
+            op.rt_info["affinity"] = max(
+                reader.get_node().rt_info["affinity"].astype(str) for reader in readers
+            )
         elif op.get_type_name() == "Result":
             op.rt_info["affinity"] = op.input_value(0).get_node().rt_info["affinity"].astype(str)
     return model
 
 
-def labelled_model(core: Any, path: Path, fixed: Mapping[str, np.ndarray] | None, on_cpu: Collection[str]) -> Any:
+def labelled_model(
+    core: Any, path: Path, fixed: Mapping[str, np.ndarray] | None, on_cpu: Collection[str]
+) -> Any:
     """A model file with its constants folded, and with the shapes of the `fixed` inputs."""
     from openvino import passes
 

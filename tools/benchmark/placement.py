@@ -31,16 +31,29 @@ def cost_gaps(devices: int, graphs: int) -> list[float]:
     gaps, nodes = [], 9 if devices == 2 else 7
     for seed in range(graphs):
         chance = random.Random(seed)
-        before = [sorted(chance.sample(range(node), min(node, chance.randint(1, 2)))) for node in range(nodes)]
-        readers = [[node for node in range(nodes) if writer in before[node]] or [HOST] for writer in range(nodes)]
-        values = [Value(HOST, [0], 1.0), *(Value(w, r, chance.lognormvariate(0, 1)) for w, r in enumerate(readers))]
+        before = [
+            sorted(chance.sample(range(node), min(node, chance.randint(1, 2)))) for node in range(nodes)
+        ]
+        readers = [
+            [node for node in range(nodes) if writer in before[node]] or [HOST] for writer in range(nodes)
+        ]
+        values = [
+            Value(HOST, [0], 1.0),
+            *(Value(w, r, chance.lognormvariate(0, 1)) for w, r in enumerate(readers)),
+        ]
         work = [chance.lognormvariate(0, 1.5) for _ in range(nodes)]
         costs = [
-            DeviceCosts([w * chance.uniform(0.05, 0.8) for w in work], chance.uniform(0, 0.5), chance.uniform(0, 2))
+            DeviceCosts(
+                [w * chance.uniform(0.05, 0.8) for w in work], chance.uniform(0, 0.5), chance.uniform(0, 2)
+            )
             for _ in range(devices - 1)
         ] + [DeviceCosts(work, 0.0, 0.05)]
-        choices = [[d for d in range(devices) if d == devices - 1 or chance.random() < 0.8] for _ in range(nodes)]
+        choices = [
+            [d for d in range(devices) if d == devices - 1 or chance.random() < 0.8] for _ in range(nodes)
+        ]
         model = CostModel(costs, choices, values, partial(_subgraphs, before))
         chosen = cheapest_labels(model, [allowed[0] for allowed in choices])[0][1]
-        gaps.append(_price(model, chosen) / min(_price(model, each) for each in itertools.product(*choices)) - 1)
+        gaps.append(
+            _price(model, chosen) / min(_price(model, each) for each in itertools.product(*choices)) - 1
+        )
     return gaps

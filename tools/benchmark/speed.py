@@ -1,0 +1,199 @@
+"""What the executor adds, what placement by latency gives, and what a pipeline gains."""
+
+import importlib.util
+import statistics
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import partitioner
+from partitioner import Device
+from partitioner.costs.race import race
+from partitioner.text import duration
+from tools.models import fetch, sample_inputs
+
+from .child import agree, once, spread, status, timed
+
+MODELS = ("minilm", "minilm_quantized", "ppocr", "ppocr_det", "ppocr_cls", "silero")
+
+
+def dense(layers: int, rows: int | str, width: int, op: str = "MatMul") -> bytes:
+    """A chain of `m0`, `t0`, `m1` and so on: MatMul and Tanh, or with another `op`, two of that."""
+    import onnx.parser
+    from onnx import numpy_helper
+
+    first, second = ("MatMul({}, w{})", "Tanh") if op == "MatMul" else (op + "({})", op)
+    lines = " ".join(
+        f"[m{k}] m{k} = {first.format(f't{k - 1}' if k else 'x', k)} [t{k}] t{k} = {second}(m{k})"
+        for k in range(layers)
+    )
+    shape = f"float[{rows},{width}]"
+    model = onnx.parser.parse_model(
+        f'<ir_version: 8, opset_import: ["": 17]> g ({shape} x) => ({shape} t{layers - 1}) {{ {lines} }}'
+    )
+    for k in range(layers if op == "MatMul" else 0):
+        weight = np.random.default_rng(k).normal(size=(width, width)) / width**0.5
+        model.graph.initializer.append(numpy_helper.from_array(weight.astype(np.float32), f"w{k}"))
+    return model.SerializeToString()
+
+
+def fixed(name: str) -> tuple[bytes, dict[str, Any]]:
+    """A real model with the shapes of its sample inputs."""
+    import onnx
+
+    from partitioner.passes.fix import fix_inputs
+
+    model, inputs = onnx.load(fetch(name)), sample_inputs(name)
+    fix_inputs(model, {key: value.shape for key, value in inputs.items()}, {})
+    return model.SerializeToString(), inputs
+
+
+def direct(model: bytes, inputs: dict[str, Any], device: str) -> Callable[[], list[Any]]:
+    """The runtime, as its own users call it."""
+    if device == "ORT:CPU":
+        import onnxruntime
+
+        return partial(
+            onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"]).run, None, inputs
+        )
+    import openvino
+
+    core = openvino.Core()
+    compiled = core.compile_model(
+        core.read_model(model), "CPU", {"INFERENCE_PRECISION_HINT": "f32", "EXECUTION_MODE_HINT": "ACCURACY"}
+    )
+    return lambda: list(compiled(inputs).values())
+
+
+def _overhead(name: str, device: str) -> list[list[float]]:
+    model, inputs = (
+        (dense(4, 64, 512), {"x": np.ones((64, 512), np.float32)}) if name == "4 layers" else fixed(name)
+    )
+    compiled, theirs = partitioner.partition(model, [device]).compile(), direct(model, inputs, device)
+    agree(compiled(inputs)[:], theirs())
+    return race([partial(compiled, inputs), theirs], 3, most=200)
+
+
+def overhead() -> Iterator[list[str]]:
+    yield ["Model", "Device", "Called directly", "A plan of one subgraph over that"]
+    for name in ("4 layers", "ppocr_cls", "minilm", "ppocr"):
+        for device in ("OV:CPU", "ORT:CPU"):
+            ours, theirs = once(_overhead, name, device)
+            yield [name, device, duration(statistics.median(theirs)), spread(ours, theirs)]
+
+
+def _latency(name: str) -> list[str]:
+    model, inputs = fixed(name)
+    plan = partitioner.partition(model, "CPU", objective="latency", samples=[inputs])
+    compiled, singles = (
+        plan.compile(),
+        {device: direct(model, inputs, device) for device in ("OV:CPU", "ORT:CPU")},
+    )
+    agree(compiled(inputs)[:], singles["ORT:CPU"](), 0.1 if "quantized" in name else 1e-3)
+    ours, *theirs = race([partial(compiled, inputs), *singles.values()], 2, most=100)
+    return [
+        plan.measured["latency"]["chosen"],
+        *(duration(statistics.median(t)) for t in theirs),
+        spread(ours, min(theirs, key=statistics.median)),
+    ]
+
+
+def latency() -> Iterator[list[str]]:
+    yield ["Model", "Chosen", "OpenVINO directly", "ONNX Runtime directly", "Ours over the better"]
+    for name in MODELS:
+        yield [name, *once(_latency, name)]
+
+
+def _growth(devices: list[str]) -> list[int]:
+    pins = {"?[13]": devices[-1]}
+    compiled, chance = (
+        partitioner.partition(dense(4, "n", 64), devices, affinity=pins).compile(),
+        np.random.default_rng(0),
+    )
+    seen = []
+    for call in range(1, 10_001):
+        compiled(np.ones((chance.integers(1, 200), 64), np.float32))
+        seen += [status("VmRSS")] * (call in (2000, 5000, 10_000))
+    return seen
+
+
+def memory_over_calls() -> Iterator[list[str]]:
+    yield ["Devices", "After 2,000 calls", "5,000", "10,000"]
+    yield ["OV:CPU, ORT:CPU", *(f"{size / 1e6:.1f} MB" for size in once(_growth, ["OV:CPU", "ORT:CPU"]))]
+
+
+def _pipeline(backend: str) -> list[str]:
+    one = (
+        {"intra_op_num_threads": 1}
+        if backend == "ORT:CPU"
+        else {"INFERENCE_NUM_THREADS": 1, "ENABLE_CPU_PINNING": False}
+    )
+    devices, model = [Device(name, backend, options=one) for name in ("CPU a", "CPU b")], dense(12, 128, 512)
+    single, staged = (
+        partitioner.partition(model, some, objective="throughput").compile()
+        for some in (devices[:1], devices)
+    )
+    inputs = [np.random.default_rng(k).normal(size=(128, 512)).astype(np.float32) for k in range(60)]
+    agree([result[0] for result in staged.map(inputs)], [single(x)[0] for x in inputs])
+    rounds = [
+        (timed(lambda: [single(x) for x in inputs])[0], timed(lambda: list(staged.map(inputs)))[0])
+        for _ in range(7)
+    ]
+    alone, together = zip(*rounds, strict=True)
+    return [f"{len(inputs) / statistics.median(each):.0f}" for each in (alone, together)] + [
+        spread(alone, together)
+    ]
+
+
+def _queue() -> list[str]:
+    from tools.benchmark.cases import labelled, with_second_cpu
+
+    core = with_second_cpu(partitioner.Core())
+    model = labelled(
+        core.read_model(dense(12, 128, 512)), {f"{kind}{k}" for kind in "mt" for k in range(6, 12)}
+    )
+    config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1, "ENABLE_CPU_PINNING": False}
+    single, x = core.compile_model(model, "CPU", config), np.ones((128, 512), np.float32)
+    queue = partitioner.AsyncInferQueue(core.compile_model(model, "HETERO:XCPU,CPU", config), 3)
+
+    def queued() -> None:
+        for _ in range(60):
+            queue.start_async(x)
+        queue.wait_all()
+
+    alone, together = zip(
+        *((timed(lambda: [single(x) for _ in range(60)])[0], timed(queued)[0]) for _ in range(7)), strict=True
+    )
+    agree(queue[0].results[0], single(x)[0])
+    return [f"{60 / statistics.median(each):.0f}" for each in (alone, together)] + [spread(alone, together)]
+
+
+def pipeline() -> Iterator[list[str]]:
+    yield ["Two single-threaded devices", "Items a second on one", "On two", "Gain"]
+    for backend in ("ORT:CPU", "OV:CPU"):
+        yield [f"`map` on {backend}", *once(_pipeline, backend)]
+    yield ["`AsyncInferQueue` on OV:CPU", *once(_queue)]
+
+
+def _handover(first: str, second: str, executor: str) -> list[str]:
+    devices, found = [Device("a", first), Device("b", second)], []
+    for rows in (1, 1024):
+        model, x = dense(5, rows, 256, "Neg"), np.ones((rows, 256), np.float32)
+        plans = [
+            partitioner.partition(model, devices, affinity={pin: "b"}).compile(executor)
+            for pin in ("t*", "?[34]")
+        ]
+        many, few = race([partial(plan, x) for plan in plans])
+        more = len(plans[0].plan.subgraphs) - len(plans[1].plan.subgraphs)
+        found.append(duration(max(statistics.median(many) - statistics.median(few), 0) / more))
+    return found
+
+
+def handover() -> Iterator[list[str]]:
+    yield ["Between", "1 KiB", "1 MiB"]
+    for first, second in (("ORT:CPU", "ORT:CPU"), ("OV:CPU", "OV:CPU"), ("OV:CPU", "ORT:CPU")):
+        yield [f"{first} and {second}", *once(_handover, first, second, "local")]
+    if importlib.util.find_spec("ray"):
+        yield ["two Ray actors on one machine", *once(_handover, "ORT:CPU", "ORT:CPU", "ray")]
