@@ -1,4 +1,6 @@
-"""Placement by cost: minimum cuts propose labels, and islands that do not pay for their launch are dropped."""
+"""Placement by cost: minimum cuts propose labels, and islands that do not pay for their launch are
+dropped.
+"""
 
 from .cost import CostModel, Labels, Ledger
 from .expansion import expand

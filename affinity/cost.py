@@ -90,7 +90,10 @@ class CostModel:
 
 
 class Ledger:
-    """Labels that can change. Moving or pricing a node costs its own edges, whatever else reads its values."""
+    """Labels that can change.
+
+    Moving or pricing a node costs its own edges, whatever else reads its values.
+    """
 
     def __init__(self, model: CostModel, labels: Labels) -> None:
         self.model = model

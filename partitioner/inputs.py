@@ -9,10 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
 
-from runtime.tensors import is_narrow
+from runtime.tensors import is_narrow, numpy_type
 
 from .errors import InputError
 from .feed import checked_samples
@@ -44,7 +43,10 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
-    """An `.npz` file, atomically. Types that numpy lacks become float32, and a sequence `name/0`, `name/1`."""
+    """An `.npz` file, atomically.
+
+    Types that numpy lacks become float32, and a sequence `name/0`, `name/1`.
+    """
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         for name, array in (pair for entry in arrays.items() for pair in _flat(*entry)):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
@@ -170,7 +172,7 @@ def _rows_indexed(graph: Graph, value: int) -> int | None:
 def _draw(random: np.random.Generator, dtype: str, shape: tuple[int, ...], rows: int | None) -> np.ndarray:
     if dtype == "string":
         return np.full(shape, "text", dtype=object)
-    kind = np.dtype(getattr(ml_dtypes, dtype, dtype))
+    kind = numpy_type(dtype)
     if "float" in dtype:
         return np.asarray(random.random(shape), kind)
     if dtype in ("uint8", "int8"):

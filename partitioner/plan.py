@@ -130,7 +130,10 @@ class Plan:
         return verify(self, inputs, tolerance, folder)
 
     def dump(self, folder: str | PathLike[str], inputs: Any = None) -> Path:
-        """Write the report, JSON, DOT and submodels. With `inputs`, also times and errors. Gives the report."""
+        """Write the report, JSON, DOT and submodels.
+
+        With `inputs`, also times and errors. Gives the report.
+        """
         from .debug.dump import dump
 
         return dump(self, folder, inputs)

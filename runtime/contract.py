@@ -38,7 +38,7 @@ class Refusal(Exception):
     """A device will not take a submodel. The message is in the runtime's words, where it has any.
 
     `nodes` names the nodes at fault if the runtime tells them; otherwise the caller must bisect. There
-    may be more at fault than it names. `reasons` has each one's own words, where they differ.
+    may be more at fault, unless it `names_all`. `reasons` has each one's own words, where they differ.
     """
 
     def __init__(
@@ -47,8 +47,10 @@ class Refusal(Exception):
         nodes: Sequence[str] = (),
         out_of_memory: bool = False,
         reasons: Mapping[str, str] | None = None,
+        names_all: bool = False,
     ) -> None:
         super().__init__(reason)
+        self.names_all = names_all
         self.reasons = dict(reasons or {})
         self.nodes = tuple(nodes)
         self.out_of_memory = out_of_memory

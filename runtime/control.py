@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from .contract import Executable, Port
-from .tensors import owned
+from .tensors import numpy_type, owned
 
 
 @dataclass(frozen=True)
@@ -138,5 +138,4 @@ def _stack(rows: Sequence[Any], port: Port, axis: int) -> np.ndarray:
     if rows:
         return np.stack(rows, axis)
     row = [size if isinstance(size, int) else 0 for size in port.shape or ()]
-    dtype = object if port.dtype == "string" else port.dtype
-    return np.moveaxis(np.empty([0, *row], dtype), 0, axis)
+    return np.moveaxis(np.empty([0, *row], numpy_type(str(port.dtype))), 0, axis)

@@ -54,6 +54,12 @@ def mapped_bytes(tensor: onnx.TensorProto) -> np.ndarray:
     return np.frombuffer(mapping, np.uint8, int(where["length"]), int(where["offset"]))
 
 
+def let_go_of_pages() -> None:
+    """Take mapped weights out of this process's resident memory. Those that are read again come back."""
+    for mapping in list(_mappings.values()) if hasattr(mmap, "MADV_DONTNEED") else ():
+        mapping.madvise(mmap.MADV_DONTNEED)
+
+
 def private_copy(model: onnx.ModelProto) -> onnx.ModelProto:
     copy = onnx.ModelProto()
     copy.CopyFrom(model)

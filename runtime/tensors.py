@@ -3,7 +3,6 @@
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 _PACKED_BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
@@ -12,12 +11,16 @@ _PACKED_BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2
 @cache
 def numpy_type(dtype: str) -> np.dtype:
     """The numpy type for a port's `dtype`."""
-    return np.dtype(object if dtype == "string" else getattr(ml_dtypes, dtype, dtype))
+    if is_narrow(dtype):
+        import ml_dtypes  # It takes longer to import than a cached model takes to load.
+
+        return np.dtype(getattr(ml_dtypes, dtype))
+    return np.dtype(object if dtype == "string" else dtype)
 
 
 def is_narrow(dtype: str | None) -> bool:
     """Whether this is a type of ml_dtypes, which the runtimes' Python bindings do not convert."""
-    return dtype is not None and hasattr(ml_dtypes, dtype)
+    return dtype is not None and (dtype in _PACKED_BITS or dtype.startswith(("bfloat", "float8_", "float6_")))
 
 
 def is_plain(dtype: str | None) -> bool:

@@ -8,7 +8,9 @@ from tests.oracle import floats, parse
 
 
 def random_dag(seed, nodes=14):
-    """A model on float[4,4] with two inputs, shared weights, constant chains and nodes in a shuffled order."""
+    """A model on float[4,4] with two inputs, shared weights, constant chains and nodes in a shuffled
+    order.
+    """
     chance = random.Random(seed)
     values, lines, unread = ["x", "y"], ["k = Neg(w)"], set()
     for number in range(nodes):

@@ -14,7 +14,8 @@ from tools.models import Absent, fetch, sample_inputs
 
 BLOCK = """
     q{k} = MatMul(h{k}, wq{k}) k{k} = MatMul(h{k}, wk{k}) v{k} = MatMul(h{k}, wv{k})
-    t{k} = Transpose<perm = [0, 2, 1]>(k{k}) s{k} = MatMul(q{k}, t{k}) p{k} = Softmax(s{k}) a{k} = MatMul(p{k}, v{k})
+    t{k} = Transpose<perm = [0, 2, 1]>(k{k}) s{k} = MatMul(q{k},
+    t{k}) p{k} = Softmax(s{k}) a{k} = MatMul(p{k}, v{k})
     r{k} = Add(h{k}, a{k}) n{k} = LayerNormalization(r{k}, gain) f{k} = MatMul(n{k}, wf{k}) g{k} = Relu(f{k})
     h{next} = Add(n{k}, g{k})"""
 
@@ -22,7 +23,8 @@ BLOCK = """
 def generated_transformer(blocks: int = 4, width: int = 64) -> tuple[bytes, dict[str, Any]]:
     body = "".join(BLOCK.format(k=k, next=k + 1) for k in range(blocks))
     model = onnx.parser.parse_model(
-        f'<ir_version: 8, opset_import: ["": 17]> transformer (int64[1, 32] tokens) => (float[1, 32, {width}] h{blocks})'
+        '<ir_version: 8, opset_import: ["": 17]> transformer (int64[1, 32] tokens) => (float[1, 32, '
+        f"{width}] h{blocks})"
         f" {{ h0 = Gather(table, tokens) {body} }}"
     )
     random = np.random.default_rng(0)

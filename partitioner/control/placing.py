@@ -24,7 +24,9 @@ HEAVY = 2**17
 
 
 def with_control_flow(problem: Problem, asker: Asker) -> Problem:
-    """`problem` with Ifs lowered and bodies split wherever that helps, and a remark on each node that stays."""
+    """`problem` with Ifs lowered and bodies split wherever that helps, and a remark on each node that
+    stays.
+    """
     remarks: dict[str, list[str]] = {}
     problem = _lower(problem, asker, remarks)
     source = cast(OnnxSource, problem.source)

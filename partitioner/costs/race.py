@@ -12,7 +12,9 @@ _BURST = 3
 
 
 def race(calls: Sequence[Callable[[], Any]], seconds: float = 1.0, most: int = 30) -> list[list[float]]:
-    """For each call its time in each round: 3 to `most` rounds, and about `seconds` for each if that allows."""
+    """For each call its time in each round: 3 to `most` rounds, and about `seconds` for each if that
+    allows.
+    """
     times: list[list[float]] = [[] for _ in calls]
     for call in calls:
         call()

@@ -32,7 +32,8 @@ class Fix:
     def effect(self) -> str:
         return (
             f"{self.device} would run {self.shares[1]:.0%} of the nodes instead of {self.shares[0]:.0%}, and "
-            f"subgraphs would go from {self.subgraphs[0]:,} to {self.subgraphs[1]:,}. Put in your own sizes and values."
+            f"subgraphs would go from {self.subgraphs[0]:,} to {self.subgraphs[1]:,}. "
+            "Put in your own sizes and values."
         )
 
 

@@ -179,7 +179,7 @@ def _transfers(flow: Flow, layout: _Layout) -> list[str]:
             f'stroke-opacity="{0.55 if reader == writer + 1 else 0.22}"><title>{title}</title></path>'
         )
         if reader == writer + 1 and to_width >= 70:
-            labels.append(_label(x2 + 8, y2 + (-13 if y1 < y2 else 21), amount, 100))
+            labels.append(_label(to_left - 4, y2 + (12 if y1 < y2 else -4), amount, 100, anchor="end"))
     return curves + labels
 
 

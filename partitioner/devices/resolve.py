@@ -69,7 +69,8 @@ def targets_named(typed: str, targets: Sequence[Target]) -> list[Target]:
     name = canonical(typed)
     if exact := [target for target in targets if canonical(target.name) == name]:
         return exact
-    # A second OpenVINO plugin of the same kind, such as XCPU beside CPU, is not meant by the first one's name.
+    # A second OpenVINO plugin of the same kind, such as XCPU beside CPU, is not meant by the first
+    # one's name.
     rival = any(target.name == f"OV:{name}" for target in targets)
     return [
         target

@@ -52,7 +52,10 @@ class Guards:
 
     def _fallback(self, step: Subgraph, position: int) -> Executable:
         cutter = self._cutter
-        cause = f"{step.inputs[position]!r} holds an integer too large for {step.device}, which computes in 32 bits"
+        cause = (
+            f"{step.inputs[position]!r} holds an integer too large for {step.device}, "
+            "which computes in 32 bits"
+        )
         with self._lock:
             for target in cutter.problem.targets if step not in self._fallbacks else ():
                 column = cutter.problem.verdicts[target.name]

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from runtime.tensors import numpy_type
+
 from ..accuracy import is_float
 from ..errors import InputError
 from ..graph import Dimension, ValueType
@@ -46,15 +48,13 @@ def fixed_shape(name: str, declared: ValueType, wanted: Any) -> tuple[Dimension,
 
 def fixed_value(name: str, declared: ValueType, wanted: Any) -> np.ndarray:
     """A copy of `wanted` in the type of the input `name`. Only floats may be rounded."""
-    import ml_dtypes  # noqa: F401  (teaches numpy the names of the small types)
-
     try:
         given = np.asarray(wanted)
         if declared.dtype == "string":
             array, exact = given.astype(object), given.dtype.kind in "OUS"
         else:
             with np.errstate(all="ignore"):
-                array = given.astype(declared.dtype)
+                array = given.astype(numpy_type(str(declared.dtype)))
             exact = given.dtype.kind not in "OUS" and (is_float(array.dtype) or np.array_equal(array, given))
     except (TypeError, ValueError, OverflowError):
         exact = False

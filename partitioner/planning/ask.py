@@ -20,6 +20,7 @@ from .screening import Screen
 if TYPE_CHECKING:
     from ..storage.cache import Cache
 
+_NPU_WEIGHT_BYTES = 2**24
 _COPIED = Verdict(True, "it is fed by constants alone, and goes with its readers")
 _UNASKED = Verdict(True, "it was not asked, since every node is pinned")
 _AS_A_UNIT = Verdict(True, "its runtime claims the node as part of a quantised unit")
@@ -56,7 +57,9 @@ class Asker:
     def prober(self, source: Source, target: Target, precision: str | None = None) -> Prober:
         if (key := (target.name, precision)) not in self.tables:
             self.tables[key] = self.cache.answers(target, precision) if self.cache else {}
-        return Prober(source, target.name, lambda: target.backend, self.tables[key])
+        # An NPU compiles what it is asked about, and takes many times longer over a weight that is an input.
+        real = _NPU_WEIGHT_BYTES if target.traits.kind == "NPU" else -1
+        return Prober(source, target.name, lambda: target.backend, self.tables[key], real_weights_up_to=real)
 
     def _column(self, problem: Problem, target: Target, screen: Screen, trusted: bool) -> list[Verdict]:
         source, graph = problem.source, problem.source.graph

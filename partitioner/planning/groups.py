@@ -14,7 +14,8 @@ LAYERS = frozenset(
 """The ops in which a network does its heavy work."""
 
 _FUSING = frozenset(
-    """Add Sub Subtract Mul Multiply Div Divide Pow Power Sqrt Erf Relu LeakyRelu PRelu Clip Clamp Sigmoid Tanh
+    """Add Sub Subtract Mul Multiply Div Divide Pow Power Sqrt Erf Relu LeakyRelu PRelu Clip Clamp
+    Sigmoid Tanh
     HardSigmoid HardSwish HSwish Swish Gelu BatchNormalization ReduceMean FakeQuantize""".split()
 )
 _NO_WORK = frozenset({"Identity", "Dropout"})

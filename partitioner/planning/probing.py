@@ -29,6 +29,8 @@ class Prober:
     backend: Callable[[], Backend]
     answers: dict[str, Verdict]
     convert: Callable[[Submodel], Submodel] = lambda submodel: submodel
+    real_weights_up_to: int = -1
+    """Bytes. A unit with no more is shown with its weights at once."""
 
     def ask(self, units: Sequence[Unit]) -> list[Verdict]:
         """A verdict on each unit as a whole. Units that look alike are asked about once."""
@@ -38,12 +40,14 @@ class Prober:
         for start in range(0, len(keys), _BATCH):
             progress.report(f"Asking {self.name}", start, len(keys))
             batch = {key: new[key] for key in keys[start : start + _BATCH]}
-            refused = self._refusals(batch, lean=True)
-            for key in [
-                key for key in refused if _LEAN_FROM < self._weights(batch[key]) <= MOST_PROBED_BYTES
-            ]:
-                del refused[key]  # Some kernels take only constant weights.
-                refused |= self._refusals({key: batch[key]}, lean=False)
+            weights = {key: self._weights(unit) for key, unit in batch.items()}
+            whole = {key: unit for key, unit in batch.items() if weights[key] <= self.real_weights_up_to}
+            lean = self._refusals({key: unit for key, unit in batch.items() if key not in whole}, lean=True)
+            # Some kernels take only constant weights.
+            again = {key: batch[key] for key in lean if _LEAN_FROM < weights[key] <= MOST_PROBED_BYTES}
+            refused = {key: reason for key, reason in lean.items() if key not in again}
+            for part in (whole, *({key: unit} for key, unit in again.items())):
+                refused |= self._refusals(part, lean=False)
             self.answers.update(
                 {key: Verdict(False, refused[key]) if key in refused else CLAIMED for key in batch}
             )
@@ -81,7 +85,7 @@ class Prober:
                     refused[keys[0]] = blamed.get(keys[0], str(refusal))
                 elif blamed:
                     refused |= blamed
-                    pending.append([key for key in keys if key not in blamed])
+                    pending.append([key for key in keys if key not in blamed and not refusal.names_all])
                 else:
                     pending += [keys[: len(keys) // 2], keys[len(keys) // 2 :]]
         return refused

@@ -57,7 +57,9 @@ class Problem:
         return next(target for target in self.targets if target.name == name)
 
     def runs_apart(self, device: str, node: int) -> bool:
-        """Whether a node needs a float32 subgraph: OpenVINO takes one precision for a whole model of its own."""
+        """Whether a node needs a float32 subgraph: OpenVINO takes one precision for a whole model of
+        its own.
+        """
         return self.source.format == "openvino" and self.verdicts[device][node].cause == "accuracy"
 
     def walk(self) -> Iterator[Problem]:

@@ -47,7 +47,8 @@ class Report:
 
     def __str__(self) -> str:
         lines = [
-            f"{count(self.converted, 'node')} converted to {self.half.name}, {len(self.kept):,} kept in float32.",
+            f"{count(self.converted, 'node')} converted to {self.half.name}, "
+            f"{len(self.kept):,} kept in float32.",
             f"Weights: {size(self.weights_before)} before, {size(self.weights_after)} after.",
         ]
         for reason, number in Counter(self.kept.values()).most_common():

@@ -28,7 +28,10 @@ _SUBGRAPH_PRICE = 0.005
 
 
 def within_tolerance(problem: Problem, samples: Sequence[Mapping[str, Any]]) -> Problem:
-    """`problem` with the verdicts that bring its plan within the bound on `samples`. Raises `AccuracyError`."""
+    """`problem` with the verdicts that bring its plan within the bound on `samples`.
+
+    Raises `AccuracyError`.
+    """
     bound = problem.options.tolerance or 0.0
     plan = solve(problem)
     judge = Judge(plan, samples, bound)
@@ -66,9 +69,15 @@ def within_tolerance(problem: Problem, samples: Sequence[Mapping[str, Any]]) -> 
         "samples": len(samples),
         "moves": moves,
     }
-    note = f"The error on {count(len(samples), 'sample')} is {measured[-1]:.2g}, within the tolerance of {bound:g}"
+    note = (
+        f"The error on {count(len(samples), 'sample')} is {measured[-1]:.2g}, "
+        f"within the tolerance of {bound:g}"
+    )
     if moves:
-        note += f". It was {measured[0]:.2g} before {count(sum(len(m['nodes']) for m in moves), 'node')} moved or stayed float32"
+        note += (
+            f". It was {measured[0]:.2g} before "
+            f"{count(sum(len(m['nodes']) for m in moves), 'node')} moved or stayed float32"
+        )
     return plan.problem.with_measured("accuracy", found).with_note(note)
 
 
@@ -111,7 +120,8 @@ def _search(
 
     def effect(start: int, end: int) -> float:
         progress.report(
-            f"Looking for the cause of an error of {error:.2g}: test {next(tests)}, of {count(end - start, 'node')}"
+            f"Looking for the cause of an error of {error:.2g}: test {next(tests)}, "
+            f"of {count(end - start, 'node')}"
         )
         return judge.effect(plan, units[start:end], sample)
 
@@ -124,7 +134,10 @@ def _demoted(
     """A half node stays on its device in float32 if that can compute so. Any other leaves its device."""
     names, pinned = problem.source.graph.names, place(plan.problem).pinned
     nodes = [node for unit in units for node in unit]
-    cause = f"{'it causes' if len(nodes) == 1 else f'it is one of {len(nodes):,} nodes that cause'} an error of {error:.2g}"
+    cause = (
+        f"{'it causes' if len(nodes) == 1 else f'it is one of {len(nodes):,} nodes that cause'} an "
+        f"error of {error:.2g}"
+    )
     changes: dict[tuple[str, bool], list[int]] = {}
     for unit in units:
         home = plan.placements[names[unit[0]]].decision.device
@@ -149,7 +162,8 @@ def _demoted(
 
 def _unmet(problem: Problem, best: float) -> AccuracyError:
     error = AccuracyError(
-        f"No plan meets the tolerance of {problem.options.tolerance:g}: the best came to {best:.2g} on the samples, "
+        f"No plan meets the tolerance of {problem.options.tolerance:g}: the best came to {best:.2g} on "
+        "the samples, "
         "and no node is left to move. Add an exact device such as ORT:CPU, drop pins, or raise the tolerance."
     )
     error.problem = problem  # type: ignore[attr-defined]

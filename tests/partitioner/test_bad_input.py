@@ -64,7 +64,10 @@ def calls(depth, times):
     functions = "".join(
         f"{header} f{k} (v0) => (v{times}) {{ {body.format(next=k + 1)} }}" for k in range(depth)
     )
-    return f"g (float x) => (float y) {{ y = local.f0(x) }} {functions} {header} f{depth} (a) => (b) {{ b = Neg(a) }}"
+    return (
+        f"g (float x) => (float y) {{ y = local.f0(x) }} {functions} {header} f{depth} (a) => (b) {{ "
+        "b = Neg(a) }"
+    )
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,8 @@ MODEL = parse(
     "g (float[n,2,2] x) => (float[n] y) { a = MatMul(x, w) d = Det(a) y = Tanh(d) }", w=floats(2, 2)
 )
 BRANCHING = parse("""g (bool c, float[2] x) => (float[2] y) { y = If(c) <
-    then_branch = t () => (float[2] p) { p = Neg(x) }, else_branch = e () => (float[2] q) { q = Abs(x) }> }""")
+    then_branch = t () => (float[2] p) { p = Neg(x) }, else_branch = e () => (float[2] q) {
+    q = Abs(x) }> }""")
 X = floats(3, 2, 2)
 
 

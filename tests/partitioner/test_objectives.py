@@ -26,7 +26,8 @@ NPU = Device(
 HOST = Device("HOST", "ORT:CPU", costs={"launch": "1 us", "flops": "10 GFLOPS"})
 RESHAPES = " ".join(f"r{k + 1} = Reshape(r{k}, shape)" for k in range(6))
 ISLANDS = parse(
-    f"g (float[64,256] x) => (float[64,256] y) {{ a = Erf(x) m = MatMul(a, w) r0 = Erf(m) {RESHAPES} y = Erf(r6) }}",
+    f"g (float[64,256] x) => (float[64,256] y) {{ a = Erf(x) m = MatMul(a, w) r0 = Erf(m) {RESHAPES} "
+    "y = Erf(r6) }",
     w=floats(256, 256),
     shape=np.int64([64, 256]),
 )

@@ -78,7 +78,8 @@ def test_the_summary_says_why_a_device_got_nothing():
 
 def test_a_node_that_the_runtime_optimises_away_follows_its_neighbour():
     model = parse(
-        "g (float[2,2] x) => (float y) { a = Identity(x) b = Relu(a) c = Det(b) d = Dropout(c) y = Identity(d) }"
+        "g (float[2,2] x) => (float y) { a = Identity(x) b = Relu(a) c = Det(b) d = Dropout(c) "
+        "y = Identity(d) }"
     )
     assert layout(check(model, {"x": floats(2, 2)}, "CPU")) == CPUS
 
@@ -156,7 +157,8 @@ class TestWideNumbers:
 
 def test_a_profile_and_a_defect_hold_inside_bodies():
     model = parse("""g (bool c, float[1,1,2,2] x) => (float[1,1,a,b] y) { y = If(c) <
-        then_branch = t () => (float[1,1,a,b] p) { p = MaxPool<kernel_shape=[1,1], strides=[2,2], ceil_mode=1>(x) },
+        then_branch = t () => (float[1,1,a,b] p) { p = MaxPool<kernel_shape=[1,1], strides=[2,2],
+        ceil_mode=1>(x) },
         else_branch = e () => (float[1,1,a,b] r) { r = Relu(x) } > }""")
     inputs = {"c": np.array(False), "x": floats(1, 1, 2, 2)}
     plan = check(model, inputs, [Device("A", "ORT:CPU", exclude_ops=["Relu"]), "CPU"])

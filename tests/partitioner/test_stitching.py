@@ -26,7 +26,8 @@ def pair(request):
 
 def test_outputs_that_no_node_computes(pair):
     model = parse(
-        """g (float[4] x, float[4] unused, float[4] d) => (float[4] x, float[4] w, float[4] b, float[4] b, float[4] k) {
+        """g (float[4] x, float[4] unused, float[4] d) => (float[4] x, float[4] w, float[4] b,
+        float[4] b, float[4] k) {
         a = Add(x, d) b = Neg(a) k = Neg(w) }""",
         w=floats(4, seed=1),
         d=floats(4, seed=2),
@@ -98,8 +99,10 @@ def test_an_unknown_rank_is_not_taken_for_a_scalar(devices):
 
 
 def test_a_cut_after_a_contrib_op_and_within_nested_functions(pair):
-    model = parse("""g (float[4] x) => (float[4] y) { a = com.microsoft.Gelu(x) f = local.outer(a) y = Neg(f) }
-        <domain: "local", opset_import: ["": 21, "local": 1]> outer (p) => (q) { t = local.inner(p) q = Relu(t) }
+    model = parse("""g (float[4] x) => (float[4] y) { a = com.microsoft.Gelu(x) f = local.outer(a)
+    y = Neg(f) }
+        <domain: "local", opset_import: ["": 21, "local": 1]> outer (p) => (q) { t = local.inner(p)
+        q = Relu(t) }
         <domain: "local", opset_import: ["": 21]> inner (p) => (q) { q = Sin(p) }""")
     plan = check(model, X, pair, affinity={"a": "A", "f": "B", "y": "A"})
     assert layout(plan) == ["A", "B", "A"] and str(plan.types["a"]) == "float32[4]"
@@ -204,7 +207,8 @@ def test_external_weights_at_an_awkward_path(pair, linked, tmp_path, monkeypatch
 
 def test_the_callers_model_is_untouched():
     model = parse(
-        "g (float[n] x, float c) => (float[n] y) { k = Constant<value_float = 2.0>() a = Mul(x, k) y = Add(a, c) }"
+        "g (float[n] x, float c) => (float[n] y) { k = Constant<value_float = 2.0>() a = Mul(x, k) "
+        "y = Add(a, c) }"
     )
     before = model.SerializeToString()
     plan = check(model, {**X, "c": np.array(3, np.float32)}, shapes={"x": [4]}, constants={"c": 3})
@@ -217,7 +221,8 @@ def test_calls_in_flight_do_not_mix(first, rows):
     if (first, rows) == ("ORT:QNN", "n"):
         pytest.skip("QNN takes static shapes only")
     model = parse(
-        f"g (float[{rows},8] x) => (float[{rows},8] y) {{ a = Relu(x) b = Neg(a) c = Add(a, b) y = Add(c, x) }}"
+        f"g (float[{rows},8] x) => (float[{rows},8] y) {{ a = Relu(x) b = Neg(a) c = Add(a, b) "
+        "y = Add(c, x) }"
     )
     compiled = partitioner.partition(model, [first, "ORT:CPU"], affinity={"b": "ORT:CPU"}).compile()
     assert layout(compiled.plan) == [first, "ORT:CPU", first]

@@ -29,7 +29,8 @@ def test_static_steps_are_native_calls_over_reused_buffers(monkeypatch):
 @pytest.mark.parametrize("rows", [2, "n"])
 def test_a_value_stays_in_the_accelerators_memory(webgpu, rows, monkeypatch):
     model = parse(
-        f"g (float[{rows},4] x) => (float[{rows},4] y) {{ k = Relu(x) a = Sin(k) b = Neg(a) c = Add(k, b) y = Add(c, a) }}"
+        f"g (float[{rows},4] x) => (float[{rows},4] y) {{ k = Relu(x) a = Sin(k) b = Neg(a) c = Add(k, "
+        "b) y = Add(c, a) }"
     )
     fetched, fetch = [], OnDevice.fetch
     monkeypatch.setattr(OnDevice, "fetch", lambda self: fetched.append(1) or fetch(self))

@@ -1,6 +1,7 @@
 """Run sections of the benchmark, and write their tables into the docs."""
 
 import argparse
+import compileall
 import datetime
 import importlib.metadata
 import os
@@ -55,6 +56,8 @@ def main() -> None:
     flags = parser.parse_args()
     if unknown := [name for name in flags.sections if name not in SECTIONS]:
         parser.error(f"there is no section {unknown[0]!r}; choose from {', '.join(SECTIONS)}")
+    for package in ("partitioner", "affinity", "runtime"):  # As pip would, for fair start-up times.
+        compileall.compile_dir(DOCS.parent / package, quiet=1)
     for name in flags.sections or SECTIONS:
         print(f"== {name}", file=sys.stderr, flush=True)
         text = f"{markdown(list(SECTIONS[name]()))}\n\n`tools/bench {name}` on {machine()}"

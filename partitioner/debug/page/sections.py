@@ -18,7 +18,10 @@ _REASON_SHOWN = 220
 
 
 def report_html(findings: Findings) -> str:
-    """The summary, the blockers, the picture and a search. The page may load nothing and run only its script."""
+    """The summary, the blockers, the picture and a search.
+
+    The page may load nothing and run only its script.
+    """
     assets = files(__package__)
     script, style = (assets.joinpath(name).read_text("utf-8") for name in ("report.js", "report.css"))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
@@ -31,7 +34,8 @@ def report_html(findings: Findings) -> str:
         [
             '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">',
             f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
-            '<meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">',
+            '<meta name="viewport" content="width=device-width, '
+            'initial-scale=1"><link rel="icon" href="data:,">',
             f"<title>{title}</title><style>{style}</style></head><body>",
             f'<header><h1>{title}</h1><button id="theme"></button></header><main>',
             *_summary(findings),
@@ -55,7 +59,7 @@ def _summary(findings: Findings) -> list[str]:
         row[0] = f'<span class="swatch" style="background:{colour_of(plan, device.name)}"></span>{row[0]}'
         if findings.seconds:
             own = (t for at, t in findings.seconds.items() if plan.subgraphs[at].device == device.name)
-            row.append(duration(sum(own)))
+            row.append(duration(spent) if (spent := sum(own)) else "")
     parts.append(_table([*head, "Time"] if findings.seconds else head, rows, numbers=range(1, 7)))
     if notes := remarks(plan, findings.flow):
         parts.append(f"<ul>{''.join(f'<li>{escape(note)}</li>' for note in notes)}</ul>")
@@ -95,8 +99,9 @@ def _picture(findings: Findings) -> list[str]:
         captions[culprit.subgraph] = "wrong"
     labels, lanes = panes(findings.plan, findings.flow, captions) if findings.flow.sites else ("", "")
     heading = (
-        '<h2>Subgraphs in run order</h2><p class="hint">Click a subgraph, or tab to it and use the arrow keys. '
-        "A line is a transfer between devices, thicker for more bytes.</p>"
+        '<h2>Subgraphs in run order</h2><p class="hint">Click a subgraph, '
+        "or tab to it and use the arrow keys. "
+        "A line is a transfer between devices, thicker for more bytes. A long plan scrolls sideways.</p>"
     )
     return [
         heading if lanes else "",

@@ -14,7 +14,10 @@ from .source import OnnxSource
 def driver(
     source: OnnxSource, node: int, bodies: Mapping[str, tuple[Graph, Executable]], outputs: Sequence[str]
 ) -> Executable:
-    """It reads what enters the node, and gives `outputs`. `bodies` are compiled from `source.bodies(node)`."""
+    """It reads what enters the node, and gives `outputs`.
+
+    `bodies` are compiled from `source.bodies(node)`.
+    """
     graph, proto = source.graph, source.nodes[node]
     operands = graph.reads[node]
     positions = {graph.value_names[value]: at for at, value in enumerate(operands) if value != ABSENT}

@@ -103,6 +103,8 @@ class OrtBackend:
         except Refusal as refusal:
             if refusal.out_of_memory or settings.get("graph_optimization_level") == _LEVELS.ORT_DISABLE_ALL:
                 raise
+            if refusal.names_all and _are_original(refusal, model):
+                raise
             try:
                 # An optimiser may have fused nodes that the provider takes into one that it does not.
                 plain = {**settings, "graph_optimization_level": _LEVELS.ORT_DISABLE_ALL}
@@ -121,9 +123,14 @@ class OrtBackend:
             return session
         if strays := self._assigned(session, here=False):
             holders = _holders(model)
-            found = ((holders.get(name) or holders.get(_RENAMED.sub("", name)), op) for name, op in strays)
+            found = [(holders.get(name) or holders.get(_RENAMED.sub("", name)), op) for name, op in strays]
             reasons = {name: self._left_to_cpu([op]) for name, op in found if name}
-            raise Refusal(self._left_to_cpu([op for _, op in strays]), list(reasons), reasons=reasons)
+            raise Refusal(
+                self._left_to_cpu([op for _, op in strays]),
+                list(reasons),
+                reasons=reasons,
+                names_all=all(name for name, _ in found),
+            )
         return session
 
     def _left_to_cpu(self, ops: list[str]) -> str:
@@ -187,6 +194,18 @@ def _settings(tuning: Tuning) -> dict[str, Any]:
         prefix = Path(tempfile.gettempdir(), f"partitioner-{uuid.uuid4().hex}")
         settings |= {"enable_profiling": 1, "profile_file_prefix": str(prefix)}
     return settings
+
+
+def _are_original(refusal: Refusal, model: onnx.ModelProto) -> bool:
+    """Whether the refused nodes still have their own ops, and read from no other node that could be
+    fused in.
+    """
+    written = {value for node in model.graph.node for value in node.output}
+    return all(
+        f" {node.op_type} " in refusal.reasons[node.name] and written.isdisjoint(node.input)
+        for node in model.graph.node
+        if node.name in refusal.reasons
+    )
 
 
 def _holders(model: onnx.ModelProto) -> dict[str, str]:

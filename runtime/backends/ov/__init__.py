@@ -98,6 +98,10 @@ class OvBackend:
     def compile(self, submodel: Submodel, tuning: Tuning) -> OvExecutable:
         model, weights = read(self._core, submodel)
         compiled = self._compile(model, submodel, self._tuned(tuning, submodel.format))
+        if weights:
+            from ...onnx_model import let_go_of_pages
+
+            let_go_of_pages()  # The device has made its own, repacked copy of most.
         return OvExecutable(compiled, submodel, weights, self._counts(compiled))
 
     def restore(self, blob: bytes, ports: Submodel, tuning: Tuning) -> OvExecutable:

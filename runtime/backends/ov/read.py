@@ -1,24 +1,18 @@
-"""Turn a submodel into an `openvino.Model`, and OpenVINO's complaints into nodes of the submodel."""
+"""Turn a submodel into an `openvino.Model`, and OpenVINO's complaints into nodes of the submodel.
 
-import io
+onnx is imported only for an ONNX submodel, which keeps it out of the start-up of other programs.
+"""
+
 import re
 from collections.abc import Iterable
-from functools import cache
-from typing import Any
 
 import numpy as np
-import onnx
 import openvino as ov
 
 from ...contract import Refusal, Submodel
-from ...messages import lacks_memory, plain_words, refusal_from
-from ...onnx_model import all_graphs, external_tensors, mapped_bytes, nested_nodes, private_copy
+from ...messages import refusal_from
 
-_MAPPED_FROM = 1 << 16
-"""Bytes. Smaller weights are read: they may be shapes or axes, which conversion must see."""
 _MENTION = re.compile(r"'<Node\(\w+\): (.+?)>'|with name:? '(.+?)'|friendly_name '(.+?)'|with name:? (\S+)")
-_FAILURE = re.compile(r"While validating ONNX node '<Node\(\w+\): (.+?)>':(.*?)(?=\n-- |\nSummary:|\Z)", re.S)
-_NO_RULE, _FAILED = "ONNXFrameworkNode", "NotSupportedONNXNode"
 
 
 def read(core: ov.Core, submodel: Submodel) -> tuple[ov.Model, list[np.ndarray]]:
@@ -32,21 +26,9 @@ def read(core: ov.Core, submodel: Submodel) -> tuple[ov.Model, list[np.ndarray]]
             raise Refusal(f"OpenVINO corrupts memory in ONNX ops on strings, such as {port.name!r}")
     if submodel.format == "openvino":
         return submodel.model, []
-    embedded: set[str] = set()
-    while True:
-        proto, mapped = _self_contained(submodel.model, embedded)
-        data = proto.SerializeToString()
-        try:
-            return _attach(core.read_model(data), mapped), list(mapped.values())
-        except (RuntimeError, MemoryError) as error:
-            refusal = _conversion_refusal(error, data, submodel)
-            # A few conversion rules insist on a constant, so they must get their weights inline.
-            failed = {name for name, reason in refusal.reasons.items() if not reason.startswith("no conv")}
-            wanted = {value for node in proto.graph.node if node.name in failed for value in node.input}
-            if not wanted.intersection(mapped):
-                raise refusal from error
-            ops = {node.op_type for node in proto.graph.node if node.name in failed}
-            embedded.update(value for node in proto.graph.node if node.op_type in ops for value in node.input)
+    from .convert import convert
+
+    return convert(core, submodel)
 
 
 def check_ports(compiled: ov.CompiledModel, submodel: Submodel) -> None:
@@ -56,13 +38,13 @@ def check_ports(compiled: ov.CompiledModel, submodel: Submodel) -> None:
     for made, port in zip(compiled.outputs, submodel.outputs, strict=True):
         shape = made.partial_shape
         if not shape.compatible(ov.PartialShape([d if isinstance(d, int) else -1 for d in port.shape or ()])):
-            writer = _node_names(submodel).get(port.name)
+            writer = node_names(submodel).get(port.name)
             reason = f"OpenVINO gives {port.name!r} the shape {shape}, not {list(port.shape or ())}"
             raise Refusal(reason, [writer] if writer else [])
 
 
 def blamed(error: Exception, submodel: Submodel) -> Refusal:
-    return refusal_from(error, _MENTION, _node_names(submodel))
+    return refusal_from(error, _MENTION, node_names(submodel))
 
 
 def nodes_behind(ops: Iterable[ov.Node], submodel: Submodel) -> list[str]:
@@ -85,10 +67,12 @@ def nodes_behind(ops: Iterable[ov.Node], submodel: Submodel) -> list[str]:
     return sorted(found)
 
 
-def _node_names(submodel: Submodel) -> dict[str, str]:
+def node_names(submodel: Submodel) -> dict[str, str]:
     """Each name by which OpenVINO may call a node, to the name of that node or of its top-level holder."""
     if submodel.format == "openvino":
         return {op.friendly_name: op.friendly_name for op in submodel.model.get_ops()}
+    from ...onnx_model import nested_nodes
+
     pairs = list(nested_nodes(submodel.model.graph))
     names = {node.name: top.name for node, top in pairs}
     # A node that writes an output is called after that output.
@@ -96,93 +80,3 @@ def _node_names(submodel: Submodel) -> dict[str, str]:
     return (
         written | names | {port.name: written[port.name] for port in submodel.outputs if port.name in written}
     )
-
-
-@cache
-def _front_end() -> tuple[Any, Any]:
-    manager = ov.frontend.FrontEndManager()
-    return manager, manager.load_by_framework("onnx")
-
-
-def _conversion_refusal(error: Exception, data: bytes, submodel: Submodel) -> Refusal:
-    """Every top-level node that has no conversion rule, and those whose failure `error` describes."""
-    if lacks_memory(error):
-        return blamed(error, submodel)
-    names = _node_names(submodel)
-    reasons = {
-        names[name]: plain_words(words) for name, words in _FAILURE.findall(str(error)) if name in names
-    }
-    try:
-        _, front_end = _front_end()
-        loaded = front_end.load(io.BytesIO(data))  # The partial model points into this.
-        partial = front_end.convert_partially(loaded)
-    except RuntimeError:
-        pass
-    else:
-        opsets = {entry.domain: entry.version for entry in submodel.model.opset_import}
-        for op in partial.get_ordered_ops():
-            if op.get_type_name() == _NO_RULE:
-                domain, kind = (op.get_attributes()[f"ONNX_META_{key}"] for key in ("domain", "type"))
-                label = f"{domain}.{kind}" if domain else f"{kind}-{opsets.get('', '')}"
-                reasons |= dict.fromkeys(nodes_behind([op], submodel), f"no conversion rule for {label}")
-            elif op.get_type_name() == _FAILED and _reads_unknown(op) and len(reasons) > 1:
-                for name in nodes_behind([op], submodel):
-                    reasons.pop(name, None)
-        del op, partial
-    if reasons:
-        return Refusal("; ".join(dict.fromkeys(reasons.values())), list(reasons), reasons=reasons)
-    return Refusal(plain_words(str(error).rpartition("Summary:\n-- ")[2]))
-
-
-def _reads_unknown(op: ov.Node) -> bool:
-    """Whether `op` may have failed only because a node before it did."""
-    return any(value.element_type.is_dynamic() for value in op.input_values())
-
-
-def _self_contained(
-    model: onnx.ModelProto, embedded: set[str]
-) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
-    """`model` with no external or sparse weight, and the content of the weights that became inputs.
-
-    OpenVINO opens external weights only beside a model file, so they are mapped here instead.
-    """
-    if not external_tensors(model) and not any(graph.sparse_initializer for graph in all_graphs(model.graph)):
-        return model, {}
-    model = private_copy(model)
-    graph, mapped = model.graph, {}
-    declared = {value.name for value in graph.input}
-    for index, tensor in reversed(list(enumerate(graph.initializer))):
-        if tensor.data_location == tensor.EXTERNAL and tensor.name not in embedded:
-            content = mapped_bytes(tensor)
-            if content.size >= _MAPPED_FROM:
-                mapped[tensor.name] = content
-                if tensor.name not in declared:
-                    port = onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
-                    graph.input.append(port)
-                del graph.initializer[index]
-    for tensor in external_tensors(model):
-        tensor.raw_data = mapped_bytes(tensor).tobytes()
-        tensor.data_location = tensor.DEFAULT
-        del tensor.external_data[:]
-    for body in all_graphs(graph):
-        body.initializer.extend(_dense(sparse) for sparse in body.sparse_initializer)
-        del body.sparse_initializer[:]
-    return model, mapped
-
-
-def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
-    values, indices = (onnx.numpy_helper.to_array(part) for part in (sparse.values, sparse.indices))
-    dense = np.zeros(tuple(sparse.dims), values.dtype)
-    dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
-    return onnx.numpy_helper.from_array(dense, sparse.values.name)
-
-
-def _attach(model: ov.Model, mapped: dict[str, np.ndarray]) -> ov.Model:
-    """Put constants that share the `mapped` memory in place of the last inputs."""
-    if mapped:
-        for parameter, content in zip(model.get_parameters()[-len(mapped) :], mapped.values(), strict=True):
-            tensor = ov.Tensor(content, parameter.shape, parameter.element_type)
-            parameter.output(0).replace(ov.op.Constant(tensor, shared_memory=True).output(0))
-            model.remove_parameter(parameter)
-        model.validate_nodes_and_infer_types()
-    return model

@@ -8,7 +8,10 @@ from tests.models import model_path
 from tests.oracle import parse
 
 FUNCTION = '<domain: "local", opset_import: ["": 21, "local": 1]>'
-SIGNATURE = "g (float[2] x, float[n] d, bool c, int64 k) => (float[2] y) <bool yes = {1}, int64 three = {3}, int64[1] two = {2}>"
+SIGNATURE = (
+    "g (float[2] x, float[n] d, bool c, int64 k) => (float[2] y) <bool yes = {1}, "
+    "int64 three = {3}, int64[1] two = {2}>"
+)
 
 
 def choice(condition, then="p = Neg(x)", output="y"):
@@ -22,7 +25,10 @@ def loop(trips, onward="on = Identity(go)", work="w = Neg(v)"):
 
 
 def scan(value):
-    return f"y, z = Scan(x, {value}) <num_scan_inputs = 1, body = b (float[2] s, float e) => (float[2] t, float f) {{ t = Add(s, e) f = Neg(e) }}>"
+    return (
+        f"y, z = Scan(x, {value}) <num_scan_inputs = 1, body = b (float[2] s, "
+        "float e) => (float[2] t, float f) { t = Add(s, e) f = Neg(e) }>"
+    )
 
 
 POSITIVE = "m = ReduceSum<keepdims = 0>({}) z = Cast<to = 9>(m)"
@@ -86,7 +92,10 @@ def test_each_function_is_visited_once():
         f"{FUNCTION} f{k} (x, f) => (o) {{ a = local.f{k + 1}(x, f) o = local.f{k + 1}(a, f) }}"
         for k in range(60)
     )
-    text = f"{SIGNATURE} {{ y = local.f0(x, c) }} {doubling} {FUNCTION} f60 (x, f) => (o) {{ {choice('f', output='o')} }}"
+    text = (
+        f"{SIGNATURE} {{ y = local.f0(x, c) }} {doubling} {FUNCTION} f60 (x, f) => (o) {{ "
+        f"{choice('f', output='o')} }}"
+    )
     assert len(find_branches(parse(text))) == 1
     with pytest.raises(ModelError, match="recursive"):
         find_branches(parse(text.replace("local.f60", "local.f0")))

@@ -22,7 +22,8 @@ def branching(then, otherwise, inputs="", kind="float[1,4]", **weights):
     """`y = If(c)`. Each branch is the text of nodes that write `r`."""
     return parse(
         f"""g (bool c, float[1,4] x{inputs}) => ({kind} y) {{ y = If(c) <
-        then_branch = t () => ({kind} r) {{ {then} }}, else_branch = e () => ({kind} r) {{ {otherwise} }} > }}""",
+        then_branch = t () => ({kind} r) {{ {then} }}, else_branch = e () => ({kind} r) {{
+        {otherwise} }} > }}""",
         **weights,
     )
 
@@ -119,7 +120,8 @@ def test_lowering_is_done_only_where_it_moves_the_branches():
 def test_what_nested_bodies_read_are_inputs_of_the_if():
     model = parse(
         """g (bool c, float[1,4] x) => (float[1,4] y) { a = Relu(x) y = If(c) <
-        then_branch = t () => (float[1,4] r) { r = If(c) <then_branch = u () => (float[1,4] s) { s = Add(a, w) },
+        then_branch = t () => (float[1,4] r) { r = If(c) <then_branch = u () => (float[1,4] s) {
+        s = Add(a, w) },
             else_branch = v () => (float[1,4] k) <float[1,4] k = {1, 2, 3, 4}> {} > },
         else_branch = e () => (float[1,4] k) <float[1,4] k = {5, 6, 7, 8}> {} > }""",
         w=floats(4),
@@ -130,7 +132,8 @@ def test_what_nested_bodies_read_are_inputs_of_the_if():
 
 
 LOOP = """g (int64 n, float[{size}] x) => (float[{size}] out, float[trips, {size}] rows) <bool yes = {{1}}> {{
-    y, rows = Loop(n, yes, x) <body = b (int64 i, bool go, float[{size}] v) => (bool on, float[{size}] next, float[{size}] row) {{
+    y, rows = Loop(n, yes, x) <body = b (int64 i, bool go, float[{size}] v) => (bool on,
+    float[{size}] next, float[{size}] row) {{
         {work} next = Hardmax(m) row = Identity(m) on = Less(i, last) }}> out = MatMul(y, w) }}"""
 
 

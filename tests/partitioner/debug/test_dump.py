@@ -28,7 +28,10 @@ NO_REFLECT = Device(
 
 def padded():
     blocks = " ".join(f'p{k} = Pad<mode = "reflect">(v{k}, pads) v{k + 1} = Relu(p{k})' for k in range(14))
-    text = f"g (float[4] x) => (float[n] v14, float[4] e) {{ e = Erf(x) c = Pad(x, pads) v0 = Relu(c) {blocks} }}"
+    text = (
+        "g (float[4] x) => (float[n] v14, float[4] e) { e = Erf(x) c = Pad(x, pads) "
+        f"v0 = Relu(c) {blocks} }}"
+    )
     return partitioner.partition(parse(text, pads=np.int64([1, 1])), [NO_REFLECT, B])
 
 
@@ -93,7 +96,8 @@ def test_submodels_of_an_openvino_model_are_ir(tmp_path):
 
 def test_the_collectors_rings_are_recorded(tmp_path):
     model = parse(
-        "g (float x, float y) => (float a2, float b2) { a1 = Relu(x) b1 = Relu(y) a2 = Add(a1, b1) b2 = Mul(b1, a1) }"
+        "g (float x, float y) => (float a2, float b2) { a1 = Relu(x) b1 = Relu(y) a2 = Add(a1, b1) "
+        "b2 = Mul(b1, a1) }"
     )
     partitioner.partition(model, [A, B], affinity=on(B="b1 b2"), strategy="connected").dump(tmp_path)
     (ring,) = json.loads((tmp_path / "dump.json").read_text())["rings"]

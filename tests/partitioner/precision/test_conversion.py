@@ -88,8 +88,10 @@ def test_empty_scales_at_opset_11():
 
 
 def test_types_held_in_attributes_agree():
-    model = parse("""g (float[4] x, int32[4] i) => (float[4] y) <float zero = {0}, float four = {4}, float one = {1}, int64 first = {0}> {
-        c = Cast<to = 1>(i) n = RandomNormalLike<scale = 1e-9>(x) s = Shape(x) k = ConstantOfShape<value = float[1] {2}>(s)
+    model = parse("""g (float[4] x, int32[4] i) => (float[4] y) <float zero = {0}, float four = {4},
+    float one = {1}, int64 first = {0}> {
+        c = Cast<to = 1>(i) n = RandomNormalLike<scale = 1e-9>(x) s = Shape(x)
+        k = ConstantOfShape<value = float[1] {2}>(s)
         z = ConstantOfShape(s) r = Range(zero, four, one) e = SequenceEmpty<dtype = 1>() t = Tanh(x)
         q = SequenceInsert(e, t) a = SequenceAt(q, first) y = Sum(c, n, k, z, r, a) }""")
     assert types(assert_close(model, {"x": floats(4), "i": np.int32([1, 2, 3, 4])}))["k"] == HALF
@@ -146,7 +148,8 @@ def test_a_keep_that_matches_nothing():
 
 
 def test_values_that_become_indices_stay_float32():
-    model = parse("""g (float[n] x) => (float[m] y) <float two = {2}, int64[1] zero = {0}> { s = Shape(x) f = Cast<to = 1>(s)
+    model = parse("""g (float[n] x) => (float[m] y) <float two = {2}, int64[1] zero = {0}> {
+    s = Shape(x) f = Cast<to = 1>(s)
         h = Div(f, two) l = Floor(h) e = Cast<to = 7>(l) t = Tanh(x) y = Slice(t, zero, e) }""")
     inputs = {"x": floats(4099)}
     assert on_half_hardware(assert_close(model, inputs), inputs)[0].shape == (2049,)
@@ -155,7 +158,8 @@ def test_values_that_become_indices_stay_float32():
 def test_a_gemm_in_a_branch_and_in_a_function():
     model = parse(
         """g (bool c, float[2,4] x) => (float[2,4] y) { a = local.f(x) y = If(c) <
-        then_branch = t () => (float[2,4] r) <float[2,4] a> { r = Gemm(a, w) }, else_branch = e () => (float[2,4] s) { s = Neg(a) } > }
+        then_branch = t () => (float[2,4] r) <float[2,4] a> { r = Gemm(a, w) },
+        else_branch = e () => (float[2,4] s) { s = Neg(a) } > }
         <domain: "local", opset_import: ["": 21]> f (p) => (q) { q = Tanh(p) }""",
         w=floats(4, 4),
     )

@@ -1,0 +1,129 @@
+"""Convert an ONNX submodel with OpenVINO's front end."""
+
+import io
+import re
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnx
+import openvino as ov
+
+from ...contract import Refusal, Submodel
+from ...messages import lacks_memory, plain_words
+from ...onnx_model import all_graphs, external_tensors, mapped_bytes, private_copy
+from .read import blamed, node_names, nodes_behind
+
+_MAPPED_FROM = 1 << 16
+"""Bytes. Smaller weights are read: they may be shapes or axes, which conversion must see."""
+_FAILURE = re.compile(r"While validating ONNX node '<Node\(\w+\): (.+?)>':(.*?)(?=\n-- |\nSummary:|\Z)", re.S)
+_NO_RULE, _FAILED = "ONNXFrameworkNode", "NotSupportedONNXNode"
+
+
+def convert(core: ov.Core, submodel: Submodel) -> tuple[ov.Model, list[np.ndarray]]:
+    """The model, and mapped weights that must outlive it. Raises `Refusal`."""
+    embedded: set[str] = set()
+    while True:
+        proto, mapped = _self_contained(submodel.model, embedded)
+        data = proto.SerializeToString()
+        try:
+            return _attach(core.read_model(data), mapped), list(mapped.values())
+        except (RuntimeError, MemoryError) as error:
+            refusal = _conversion_refusal(error, data, submodel)
+            # A few conversion rules insist on a constant, so they must get their weights inline.
+            failed = {name for name, reason in refusal.reasons.items() if not reason.startswith("no conv")}
+            wanted = {value for node in proto.graph.node if node.name in failed for value in node.input}
+            if not wanted.intersection(mapped):
+                raise refusal from error
+            ops = {node.op_type for node in proto.graph.node if node.name in failed}
+            embedded.update(value for node in proto.graph.node if node.op_type in ops for value in node.input)
+
+
+@cache
+def _front_end() -> tuple[Any, Any]:
+    manager = ov.frontend.FrontEndManager()
+    return manager, manager.load_by_framework("onnx")
+
+
+def _conversion_refusal(error: Exception, data: bytes, submodel: Submodel) -> Refusal:
+    """Every top-level node that has no conversion rule, and those whose failure `error` describes."""
+    if lacks_memory(error):
+        return blamed(error, submodel)
+    names = node_names(submodel)
+    reasons = {
+        names[name]: plain_words(words) for name, words in _FAILURE.findall(str(error)) if name in names
+    }
+    try:
+        _, front_end = _front_end()
+        loaded = front_end.load(io.BytesIO(data))  # The partial model points into this.
+        partial = front_end.convert_partially(loaded)
+    except RuntimeError:
+        pass
+    else:
+        opsets = {entry.domain: entry.version for entry in submodel.model.opset_import}
+        for op in partial.get_ordered_ops():
+            if op.get_type_name() == _NO_RULE:
+                domain, kind = (op.get_attributes()[f"ONNX_META_{key}"] for key in ("domain", "type"))
+                label = f"{domain}.{kind}" if domain else f"{kind}-{opsets.get('', '')}"
+                reasons |= dict.fromkeys(nodes_behind([op], submodel), f"no conversion rule for {label}")
+            elif op.get_type_name() == _FAILED and _reads_unknown(op) and len(reasons) > 1:
+                for name in nodes_behind([op], submodel):
+                    reasons.pop(name, None)
+        del op, partial
+    if reasons:
+        return Refusal("; ".join(dict.fromkeys(reasons.values())), list(reasons), reasons=reasons)
+    return Refusal(plain_words(str(error).rpartition("Summary:\n-- ")[2]))
+
+
+def _reads_unknown(op: ov.Node) -> bool:
+    """Whether `op` may have failed only because a node before it did."""
+    return any(value.element_type.is_dynamic() for value in op.input_values())
+
+
+def _self_contained(
+    model: onnx.ModelProto, embedded: set[str]
+) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
+    """`model` with no external or sparse weight, and the content of the weights that became inputs.
+
+    OpenVINO opens external weights only beside a model file, so they are mapped here instead.
+    """
+    if not external_tensors(model) and not any(graph.sparse_initializer for graph in all_graphs(model.graph)):
+        return model, {}
+    model = private_copy(model)
+    graph, mapped = model.graph, {}
+    declared = {value.name for value in graph.input}
+    for index, tensor in reversed(list(enumerate(graph.initializer))):
+        if tensor.data_location == tensor.EXTERNAL and tensor.name not in embedded:
+            content = mapped_bytes(tensor)
+            if content.size >= _MAPPED_FROM:
+                mapped[tensor.name] = content
+                if tensor.name not in declared:
+                    port = onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+                    graph.input.append(port)
+                del graph.initializer[index]
+    for tensor in external_tensors(model):
+        tensor.raw_data = mapped_bytes(tensor).tobytes()
+        tensor.data_location = tensor.DEFAULT
+        del tensor.external_data[:]
+    for body in all_graphs(graph):
+        body.initializer.extend(_dense(sparse) for sparse in body.sparse_initializer)
+        del body.sparse_initializer[:]
+    return model, mapped
+
+
+def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
+    values, indices = (onnx.numpy_helper.to_array(part) for part in (sparse.values, sparse.indices))
+    dense = np.zeros(tuple(sparse.dims), values.dtype)
+    dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+    return onnx.numpy_helper.from_array(dense, sparse.values.name)
+
+
+def _attach(model: ov.Model, mapped: dict[str, np.ndarray]) -> ov.Model:
+    """Put constants that share the `mapped` memory in place of the last inputs."""
+    if mapped:
+        for parameter, content in zip(model.get_parameters()[-len(mapped) :], mapped.values(), strict=True):
+            tensor = ov.Tensor(content, parameter.shape, parameter.element_type)
+            parameter.output(0).replace(ov.op.Constant(tensor, shared_memory=True).output(0))
+            model.remove_parameter(parameter)
+        model.validate_nodes_and_infer_types()
+    return model
