@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -30,6 +31,7 @@ class Lane:
     def __init__(self, schedule: Schedule) -> None:
         values = _Values(schedule)
         self.take, self.give = values.take, values.give
+        pool = ThreadPoolExecutor(thread_name_prefix="partitioner-step")  # It starts threads only on demand.
         self.calls: list[Call] = []
         """One after another."""
         self.quickest: list[Call] = []
@@ -40,7 +42,9 @@ class Lane:
             if dropped := [s for s in dying if s not in schedule.block_of or s in schedule.resident]:
                 after.append(Call(partial(values.drop, dropped), stage[-1], "transfer"))
             self.calls += [*steps, *after]
-            together = [Call(Together({c.step: c.run for c in steps}), stage[0])] if stage[1:] else steps
+            together = (
+                [Call(Together({c.step: c.run for c in steps}, pool), stage[0])] if stage[1:] else steps
+            )
             self.quickest += [*together, *after]
 
 

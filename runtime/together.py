@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Executor, wait
 from typing import Any
 
 TRIALS = 4
@@ -13,9 +13,8 @@ WORTHWHILE = 0.9
 class Together:
     """Calls by the index of their step. An exception that one raises gets that index as `step`."""
 
-    def __init__(self, calls: Mapping[int, Callable[[], Any]]) -> None:
-        self._calls = calls
-        self._pool = ThreadPoolExecutor(len(calls) - 1, thread_name_prefix="partitioner-step")
+    def __init__(self, calls: Mapping[int, Callable[[], Any]], pool: Executor) -> None:
+        self._calls, self._pool = calls, pool
         self._times: list[float] = []
         self.at_once: bool | None = None
 
@@ -28,8 +27,6 @@ class Together:
         self._times.append(time.perf_counter() - start)
         if len(self._times) == 2 * TRIALS:
             self.at_once = min(self._times[1::2]) < WORTHWHILE * min(self._times[::2])
-            if not self.at_once:
-                self._pool.shutdown()
 
     def _run(self, at_once: bool) -> None:
         first, *others = self._calls

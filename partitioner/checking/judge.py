@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from affinity import Verdict
+from affinity import Decision, Verdict
 
 from ..devices import Device, Target, resolve_devices
 from ..errors import PartitionerWarning, RunError
@@ -30,7 +30,7 @@ from .ties import choices
 
 Unit = Sequence[int]
 _REFERENCE = "the reference"
-_YES, _NO = Verdict(True, "it is under test"), Verdict(False, "it is not under test")
+_YES, _NO = Verdict(True, "it takes what is left"), Verdict(False, "it is not under test")
 
 
 class Judge:
@@ -97,17 +97,19 @@ class Judge:
         graph = problem.source.graph
         homes = {node: plan.placements[graph.names[node]].decision.device for unit in units for node in unit}
         verdicts: dict[str, Sequence[Verdict]] = {
-            name: [verdict if homes.get(node) == name else _NO for node, verdict in enumerate(column)]
+            name: [replace(v, reluctant=False) if homes.get(n) == name else _NO for n, v in enumerate(column)]
             for name, column in problem.verdicts.items()
         }
-        verdicts[_REFERENCE] = [_NO if node in homes else _YES for node in range(len(graph))]
+        verdicts[_REFERENCE] = [_YES] * len(graph)
         return solve(
             replace(
                 problem,
                 targets=(*problem.targets, self._reference_target),
                 options=Options(),
                 verdicts=verdicts,
-                preferred={},
+                preferred={
+                    n: Decision(home, "pin", "it is under test") for n, home in homes.items() if home != HOST
+                },
                 bodies={node: held for node, held in problem.bodies.items() if homes.get(node) == HOST},
                 cache=None,
             )

@@ -24,6 +24,11 @@ def canonical(typed: str) -> str:
     return f"ORT:{name.replace(_PROVIDER, '')}" if _PROVIDER in name else name
 
 
+def qualified(name: str) -> str:
+    """A canonical name with its runtime. A bare one is OpenVINO's."""
+    return name if name.startswith(("OV:", "ORT:")) else f"OV:{name}"
+
+
 def entries(devices: DeviceList) -> list[str | Device]:
     """The list in order: each entry a name as typed, or a `Device`. Profiles are read here."""
     if isinstance(devices, str | Device | os.PathLike):

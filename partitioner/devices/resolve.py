@@ -14,7 +14,7 @@ from runtime import Traits, Unavailable
 from ..errors import DeviceError, PartitionerWarning
 from ..text import suggest
 from .device import Device
-from .names import DeviceList, canonical, entries
+from .names import DeviceList, canonical, entries, qualified
 from .target import Target, open_device
 
 
@@ -129,7 +129,7 @@ class _Machine:
         """A device that this machine lacks, asked through an actor on the Ray cluster."""
         from runtime.ray_backend import open_actor
 
-        name, options = _qualified(canonical(device.backend)), device.options or {}
+        name, options = qualified(canonical(device.backend)), device.options or {}
         actor = open_actor(device.name, name, options, self.own_defaults, device.resources or {})
         return Target(
             name=device.name,
@@ -144,7 +144,7 @@ class _Machine:
         )
 
     def _target(self, typed: str, device: Device | None, name: str, standing_in: bool = False) -> Target:
-        resolved = _qualified(name)
+        resolved = qualified(name)
         if resolved.startswith("ORT:") and self.model_format != "onnx":
             raise DeviceError(
                 f"{resolved} is an ONNX Runtime device, and cannot run an OpenVINO model. "
@@ -187,14 +187,10 @@ class _Machine:
         return next(found, None)
 
 
-def _qualified(name: str) -> str:
-    return name if name.startswith(("OV:", "ORT:")) else f"OV:{name}"
-
-
 def _check_known(name: str, device: Device | None) -> None:
     """Tell a mistyped name from a device that another machine could have."""
     known = runtime.known_devices()
-    base, dot, number = _qualified(name).partition(".")
+    base, dot, number = qualified(name).partition(".")
     if base in {other.upper().partition(".")[0] for other in known} and (not dot or number.isdecimal()):
         return
     provider = f"ORT:{name.partition(':')[0]}"

@@ -9,6 +9,7 @@ from typing import Any
 from runtime import Backend, Submodel, Tuning, Unavailable
 
 from ..devices import Target
+from ..devices.names import canonical, qualified
 from ..errors import DeviceError
 from ..plan import ControlStep, Plan
 from .build import Builder
@@ -36,7 +37,11 @@ def build_on_ray(plan: Plan, address: str | None) -> Built:
 
     @cache
     def backend_of(target: Target) -> Any:
-        real = target.device.backend if target.standing_in and target.resources else target.backend_name
+        real = (
+            qualified(canonical(target.device.backend))
+            if target.standing_in and target.resources
+            else target.backend_name
+        )
         actor = open_actor(target.name, real, target.options, target.own_defaults, target.resources)
         return _Unrepeated(actor) if stateful else actor
 

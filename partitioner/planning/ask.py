@@ -10,7 +10,7 @@ from affinity import Verdict
 
 from ..devices import Target
 from ..formats.source import Source
-from .groups import must_groups, quantised_units
+from .groups import must_groups, quantised_units, spelled_out_gelus
 from .options import Options
 from .pins import pins_of
 from .probing import Prober
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _NPU_WEIGHT_BYTES = 2**24
 _COPIED = Verdict(True, "it is fed by constants alone, and goes with its readers")
 _UNASKED = Verdict(True, "it was not asked, since every node is pinned")
-_AS_A_UNIT = Verdict(True, "its runtime claims the node as part of a quantised unit")
+_AS_A_UNIT = Verdict(True, "its runtime claims the node as part of a unit that it fuses")
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +72,9 @@ class Asker:
             for unit, verdict in zip(units, prober.ask(units), strict=True):
                 for node in unit:
                     column[node] = verdict
-            _second_chance(prober, column, refused)
+            _second_chance(prober, column, refused, quantised_units(graph))
+            if self.options.tolerance is not None:  # Such fusions can be far off, so they must be measured.
+                _second_chance(prober, column, refused, spelled_out_gelus(graph))
             if target.traits.kind != "CPU" and target.backend_name.startswith("ORT:"):
                 _in_context(prober, column, refused)
         for node, verdict in objections.items():
@@ -92,16 +94,14 @@ def units_to_ask(source: Source, groups: Sequence[Sequence[int]]) -> list[Sequen
     return [*groups, *((node,) for node in source.graph.placed if node not in grouped)]
 
 
-def _second_chance(prober: Prober, column: list[Verdict], refused: set[int]) -> None:
-    """Some NPUs take an op only between its DequantizeLinear and its QuantizeLinear."""
-    units = [
-        sorted(unit)
-        for unit in quantised_units(prober.source.graph)
-        if refused.isdisjoint(unit) and not all(column[node].accepted for node in unit)
+def _second_chance(prober: Prober, column: list[Verdict], refused: set[int], units: list[list[int]]) -> None:
+    """Some NPUs take an op only within a unit that they fuse."""
+    doubted = [
+        sorted(u) for u in units if refused.isdisjoint(u) and not all(column[node].accepted for node in u)
     ]
-    for unit, verdict in zip(units, prober.ask(units), strict=True):
+    for unit, verdict in zip(doubted, prober.ask(doubted), strict=True):
         for node in unit if verdict.accepted else ():
-            column[node] = _AS_A_UNIT
+            column[node] = column[node] if column[node].accepted else _AS_A_UNIT
 
 
 def _in_context(prober: Prober, column: list[Verdict], refused: set[int]) -> None:

@@ -89,9 +89,10 @@ class Cutter:
         ports = [
             (graph.value_ids[p.name], p.dtype) for p in self.ports([*subgraph.inputs, *subgraph.outputs])
         ]
-        # OpenVINO numbers nameless nodes anew in each process. In ONNX, names tell the bodies apart.
-        names = subgraph.nodes if self.source.format == "onnx" else ()
-        kept: list[int] = []
+        if self.source.format != "onnx":  # OpenVINO numbers nameless nodes anew in each process.
+            return subgraph.device, tuple(nodes), tuple(ports), self.tuning(subgraph).half
+        kept: list[str] = []
         if precision := self.problem.target(subgraph.device).precision:
-            kept = [node for node in nodes if graph.names[node] in self._layout.kept[precision]]
-        return subgraph.device, tuple(nodes), names, tuple(ports), tuple(kept)
+            inner = (name for node in nodes for name, _ in graph.nested.get(node, ()))
+            kept = [name for name in (*subgraph.nodes, *inner) if name in self._layout.kept[precision]]
+        return subgraph.device, subgraph.nodes, tuple(ports), tuple(kept)

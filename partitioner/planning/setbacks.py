@@ -39,6 +39,15 @@ def after_failure(
         raise CompileError(
             f"{message}\nPin it to another device, or drop strict so that it falls back."
         ) from refusal
+    column = problem.verdicts[device]
+    if cutter.source.format == "onnx" and (
+        halved := [n for nodes, _ in guilty for n in nodes if column[n].half]
+    ):
+        _warn(f"{message} It is tried in float32.")
+        kept = Verdict(
+            True, f"it stays float32, since it failed to compile in half: {reason}", "compile failure"
+        )
+        return problem.with_verdict(device, halved, kept)
     for nodes, reason in guilty:
         problem = problem.with_verdict(device, nodes, Verdict(False, reason, "compile failure"))
     for nodes, _ in guilty:

@@ -108,9 +108,15 @@ class Cache:
         return f"times-{_key(_device(target), target.precision, *about)}"
 
     def problem(self, source: Source, asker: Asker) -> Problem | None:
-        record = self.recall(f"plan-{self.plan}")
-        self.hit = record is not None
-        return record and self._problem(record, source, asker)
+        if (record := self.recall(f"plan-{self.plan}")) is None:
+            return None
+        try:
+            problem = self._problem(record, source, asker)
+        except (LookupError, TypeError, ValueError):
+            self._warn("holds a plan that does not match the model, so the work is done again")
+            return None
+        self.hit = True
+        return problem
 
     def _problem(self, record: Record, source: Any, asker: Asker) -> Problem:
         if record["lowered"]:

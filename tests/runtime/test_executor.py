@@ -2,6 +2,7 @@
 
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -59,7 +60,7 @@ def test_steps_run_at_once_only_where_that_measures_faster(contended):
         on_the_pool = threading.current_thread() is not threading.main_thread()
         time.sleep(0.06 if contended and on_the_pool else 0.02)
 
-    together = Together({0: step, 1: step})
+    together = Together({0: step, 1: step}, ThreadPoolExecutor(1))
     for _ in range(2 * TRIALS):
         together()
     assert together.at_once == (not contended)

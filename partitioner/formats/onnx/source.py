@@ -104,10 +104,10 @@ class OnnxSource:
         leaving: list[Port] = []
         for index, unit in enumerate(units):
             suffix = f"#{index}" if len(units) > 1 else ""
-            inputs, needed = self.graph.boundary(unit)
-            # What stays inside a unit may be of a kind that the device cannot hand out.
-            tensors = [v for n in unit for v in self.graph.writes[n] if v != ABSENT and self._is_plain(v)]
-            outputs = list(dict.fromkeys([*needed, *tensors]))
+            inputs, outputs = self.graph.boundary(unit)  # A value that leaves would keep a unit from fusing.
+            if len(unit) == 1:  # An output that nothing reads may be of a kind that cannot be handed out.
+                plain = (v for v in self.graph.writes[unit[0]] if v != ABSENT and self._is_plain(v))
+                outputs = list(dict.fromkeys([*outputs, *plain]))
             inputs += self._add(model, unit, inputs, outputs, suffix, lean)
             for found, values in ((entering, inputs), (leaving, outputs)):
                 found += [Port(p.name + suffix, p.dtype, p.shape, p.kind) for p in ports(self.graph, values)]

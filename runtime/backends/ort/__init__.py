@@ -68,7 +68,7 @@ class OrtBackend:
         self._checked_session(submodel, {"graph_optimization_level": level, **light}, {})
 
     def compile(self, submodel: Submodel, tuning: Tuning) -> OrtExecutable:
-        settings = _settings(tuning)
+        settings = _settings(tuning, submodel)
         if not tuning.export or external_tensors(submodel.model):
             return self._executable(self._checked_session(submodel, settings, dict(tuning.extra)), submodel)
         with tempfile.TemporaryDirectory(prefix="partitioner-") as folder:
@@ -78,7 +78,7 @@ class OrtBackend:
             return self._executable(session, submodel, path.read_bytes() if path.exists() else None)
 
     def restore(self, blob: bytes, ports: Submodel, tuning: Tuning) -> OrtExecutable:
-        settings = {**_settings(tuning), "graph_optimization_level": _LEVELS.ORT_DISABLE_ALL}
+        settings = {**_settings(tuning, ports), "graph_optimization_level": _LEVELS.ORT_DISABLE_ALL}
         session = self._session_or_refusal(onnx.ModelProto.FromString(blob), settings, dict(tuning.extra))
         return self._executable(session, ports)
 
@@ -184,8 +184,13 @@ class OrtBackend:
         return session
 
 
-def _settings(tuning: Tuning) -> dict[str, Any]:
+def _settings(tuning: Tuning, ports: Submodel) -> dict[str, Any]:
     settings: dict[str, Any] = {}
+    if all(
+        port.dtype == "int64" and port.static and len(port.shape or ()) <= 1
+        for port in (*ports.inputs, *ports.outputs)
+    ):
+        settings["intra_op_num_threads"] = 1  # Shape arithmetic needs no pool, and a plan may have hundreds.
     if tuning.chained:
         settings["session.force_spinning_stop"] = 1
     if tuning.overlapped:

@@ -64,6 +64,20 @@ def test_an_op_without_a_half_kernel_stays_float32_on_its_device(fake):
     assert "no float16 kernel" in plan.explain("t0")
 
 
+def test_a_node_that_fails_to_compile_in_half_is_tried_in_float32(fake):
+    def no_half_weight(submodel):
+        if any(
+            t.name == "w1" and t.data_type == onnx.TensorProto.FLOAT16
+            for t in submodel.model.graph.initializer
+        ):
+            raise Refusal("internal error")
+
+    with pytest.warns(partitioner.PartitionerWarning, match="'m1'.*tried in float32"):
+        assert layout(
+            check(*layers(3, 16), [fake("F", no_half_weight), B], 5e-3, precision={"F": "fp16"})
+        ) == ["F"]
+
+
 def test_samples_keep_a_large_value_in_float32(webgpu):
     model = parse(
         "g (float[1,4] x) => (float[1,4] y) { v = MatMul(x, w) y = Div(v, k) }",
@@ -165,3 +179,16 @@ def test_a_matmul_that_saturates_on_qnn_moves(qnn):
     inputs = {"x": np.full((1, 4), 100, np.float32)}
     plan = check(model, inputs, [qnn, B], 1e-2, tolerance=1e-2, samples=[inputs])
     assert plan.affinity["v"] == "B" and plan.affinity["r"] == qnn
+
+
+def test_a_gelu_that_qnn_fuses_is_offered_only_where_it_is_measured(qnn):
+    model = parse(
+        "g (float[1,8] x) => (float[1,8] y) { d = Div(x, root) e = Erf(d) a = Add(e, one) m = Mul(x, a) "
+        "y = Mul(m, half) }",
+        root=np.float32(2**0.5),
+        one=np.float32(1),
+        half=np.float32(0.5),
+    )
+    inputs = {"x": floats(1, 8)}
+    assert layout(check(model, inputs, [qnn, B], 1e-2)) == [qnn, "B", qnn]
+    assert layout(check(model, inputs, [qnn, B], 5e-2, tolerance=5e-2, samples=[inputs])) == [qnn]
