@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -20,6 +21,8 @@ class Stretch:
     error: float
     stands_out: bool = True
     """Its error is well above that of the other half of its parent."""
+    whole: bool = False
+    """No part of it shows the error."""
 
 
 def combined(stretches: Iterable[Stretch]) -> float:
@@ -48,7 +51,9 @@ def blame(
     for _ in range(8 * math.ceil(math.log2(len(work) + 1))):
         chosen = _cheapest(stretches, cost, goal)
         wide = [
-            s for s in chosen if s.end - s.start > 1 and (s.stands_out or cost(s) > total / _DIFFUSE_PARTS)
+            s
+            for s in chosen
+            if s.end - s.start > 1 and not s.whole and (s.stands_out or cost(s) > total / _DIFFUSE_PARTS)
         ]
         if not wide:
             break
@@ -80,6 +85,9 @@ def _halves(parent: Stretch, effect: Callable[[int, int], float]) -> list[Stretc
     ]
     if combined(halves) >= parent.error / 4:
         return halves
-    # The error needs both halves, as in a faulty fusion. Moving the node between them parts them.
-    rest = [Stretch(middle + 1, end, second, False)] if middle + 1 < end else []
-    return [halves[0], Stretch(middle, middle + 1, parent.error), *rest]
+    # The error needs both halves, as in a faulty fusion: find the shortest stretch that still shows it.
+    least = parent.error / 4
+    low = start + bisect_left(range(start + 1, middle), True, key=lambda at: effect(at, end) < least)
+    high = middle + 1 + bisect_left(range(middle + 1, end), True, key=lambda at: effect(low, at) >= least)
+    rest = [Stretch(start, low, first, False), Stretch(high, end, second, False)]
+    return [Stretch(low, high, parent.error, whole=True), *(s for s in rest if s.start < s.end)]

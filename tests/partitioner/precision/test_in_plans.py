@@ -148,6 +148,17 @@ def test_only_the_culprits_move_in_few_compiles(fake, culprits):
     assert relative_error(plan.compile()(inputs)[:], unsplit(model, inputs)) <= 1e-3
 
 
+def test_a_fault_that_needs_several_nodes_together_moves_only_those(fake):
+    model, inputs = layers(16, 8)
+
+    def faulty_fusion(submodel):
+        if {"m7", "t7", "m8"} <= {node.name for node in submodel.model.graph.node}:
+            off_by(2, "m8")(submodel)
+
+    plan = check(model, inputs, [fake("F", faulty_fusion), B], 1e-3, tolerance=1e-3, samples=[inputs])
+    assert [name for name, home in plan.affinity.items() if home == "B"] == ["m7", "t7", "m8"]
+
+
 def test_a_node_that_suffers_in_half_stays_on_its_device_in_float32(webgpu):
     model = parse(
         "g (float[1,8] x) => (float[1,8] y) { m = MatMul(x, w) a = Add(m, k) b = Sub(a, l) y = Tanh(b) }",
