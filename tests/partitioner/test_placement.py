@@ -161,7 +161,9 @@ def test_a_profile_and_a_defect_hold_inside_bodies():
         ceil_mode=1>(x) },
         else_branch = e () => (float[1,1,a,b] r) { r = Relu(x) } > }""")
     inputs = {"c": np.array(False), "x": floats(1, 1, 2, 2)}
-    plan = check(model, inputs, [Device("A", "ORT:CPU", exclude_ops=["Relu"]), "CPU"])
+    devices = [Device("A", "ORT:CPU", exclude_ops=["Relu"]), "CPU"]
+    check(model, inputs, devices)
+    plan = check(model, inputs, devices, affinity={"y": "ORT:CPU"})  # The pin keeps it whole.
     assert [verdict.cause for verdict in plan.placements["y"].verdicts[:2]] == ["profile", "defect"]
 
 
