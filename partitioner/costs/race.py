@@ -8,7 +8,17 @@ from typing import Any
 from .. import progress
 
 _BURST = 3
-"""Calls in a turn. The first pays for cold caches, and for the threads of the plan before."""
+"""Calls in a turn. The first pays for cold caches."""
+_NAP, _NAPS = 0.004, 25
+
+
+def _settle() -> None:
+    """Wait for idle threads. ONNX Runtime's spin on after a call, and would slow the next in turn."""
+    for _ in range(_NAPS):
+        start = time.process_time()
+        time.sleep(_NAP)
+        if time.process_time() - start < _NAP / 4:
+            return
 
 
 def race(calls: Sequence[Callable[[], Any]], seconds: float = 1.0, most: int = 30) -> list[list[float]]:
@@ -22,6 +32,7 @@ def race(calls: Sequence[Callable[[], Any]], seconds: float = 1.0, most: int = 3
     while len(times[0]) < 3 or (len(times[0]) < most and time.perf_counter() < deadline):
         progress.report(f"Timing {len(calls)} plans, round {len(times[0]) + 1}")
         for call, own in zip(calls, times, strict=True):
+            _settle()
             burst = []
             for _ in range(_BURST):
                 start = time.perf_counter()

@@ -5,7 +5,6 @@ import compileall
 import datetime
 import importlib.metadata
 import os
-import re
 import sys
 from pathlib import Path
 
@@ -39,6 +38,12 @@ def markdown(rows: list[list[str]]) -> str:
     return "\n".join("| " + " | ".join(row) + " |" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]))
 
 
+def with_table(page: str, name: str, table: str) -> str:
+    """The page with `table` between the section's two marks, if it has them."""
+    head, mark, rest = page.partition(f"<!-- bench {name} -->\n")
+    return f"{head}{mark}{table}\n{rest[rest.index('<!-- end -->') :]}" if mark else page
+
+
 def machine() -> str:
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("openvino", "onnxruntime"))
     hardware = ", ".join(
@@ -64,8 +69,7 @@ def main() -> None:
         print(text, flush=True)
         for page in () if flags.dry else DOCS.glob("*.md"):
             before = page.read_text()
-            marked = rf"(?s)(?<=<!-- bench {name} -->\n).*?(?=<!-- end -->)"
-            if (after := re.sub(marked, lambda _, text=text: f"{text}\n", before)) != before:
+            if (after := with_table(before, name, text)) != before:
                 write_atomically(page, after)
 
 
