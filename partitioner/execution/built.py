@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from runtime.executor import Around, Program, StepFailure
 from runtime.lane import Call
 from runtime.messages import plain_words
+from runtime.stream import Item, Result, ordered_map
 
 from ..errors import RunError
 from ..plan import ControlStep, Plan
@@ -42,14 +45,33 @@ class Built:
                 "Check the inputs, or pin its nodes to another device."
             ) from failure.__cause__
 
-    def in_turn(self, stopped: threading.Event) -> Around:
-        """Each device works on one item at a time, as its memory budget assumes."""
-        steps = self.program.schedule.steps
+    def map(
+        self, call: Callable[[Item, Around], Result], items: Iterable[Item], in_flight: int
+    ) -> Iterator[Result]:
+        """`call(item, around)` for each item. Each device works on one at a time, as its budget assumes.
 
-        def around(call: Call) -> None:
-            with self.turns[steps[call.step].device]:
+        A device has a thread of its own, which goes from item to item without sleeping. Were items to take
+        turns on their own threads, the system would often wake one on a core that is busy.
+        """
+        steps = self.program.schedule.steps
+        workers = {device: ThreadPoolExecutor(1, "partitioner-stage") for device in self.turns}
+
+        def in_turn(stopped: threading.Event, step: Call) -> None:
+            with self.turns[steps[step.step].device]:
                 if stopped.is_set():
                     raise Abandoned
-                call.run()
+                step.run()
 
-        return around
+        def around(stopped: threading.Event, step: Call) -> None:
+            if step.kind == "subgraph":
+                workers[steps[step.step].device].submit(in_turn, stopped, step).result()
+            else:
+                step.run()
+
+        try:
+            yield from ordered_map(
+                lambda item, stopped: call(item, partial(around, stopped)), items, in_flight
+            )
+        finally:
+            for worker in workers.values():
+                worker.shutdown()

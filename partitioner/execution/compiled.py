@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from runtime.executor import Around
-from runtime.stream import ordered_map
 from runtime.tensors import owned
 
 from ..debug.watch import watching
@@ -78,12 +77,10 @@ class CompiledPlan:
         if isinstance(inputs, Mapping):
             raise OptionError("map takes many inputs, and got one dict. Put it in a list.")
 
-        def call(values: list[Any], stopped: threading.Event) -> Result:
-            return self._call(values, self._built.in_turn(stopped))
-
         # Copies, since a generator may fill the same array again while its item is still in flight.
         items = ([owned(value) for value in self._signature.values(item)] for item in inputs)
-        return ordered_map(call, items, 1 if self._initial else in_flight or len(self._built.turns) + 1)
+        ahead = 1 if self._initial else in_flight or len(self._built.turns) + 1
+        return self._built.map(self._call, items, ahead)
 
     def reset_state(self) -> None:
         """Give the variables of a stateful model their initial values."""

@@ -37,7 +37,10 @@ def _half(name: str, device: str, precision: str) -> list[str]:
 
 def half_throughput() -> Iterator[list[str]]:
     yield ["Model", "Device", "Throughput over fp32", "Error"]
-    for device, precision in once(_half_devices):
+    devices = once(_half_devices)
+    if not devices:
+        yield ["any", "none here has half hardware", "unmeasured", ""]
+    for device, precision in devices:
         for name in ("minilm", "ppocr_det"):
             yield [name, f"{device} in {precision}", *once(_half, name, device, precision)]
 
