@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -35,6 +36,7 @@ class Defect:
     given_input: int | None = None
     run_time_input: int | None = None
     negative: Sequence[int | str] = ()
+    weights: str | None = None
 
     def matches(self, graph: Graph, node: int) -> bool:
         attributes, read = graph.attributes(node), graph.reads[node]
@@ -48,7 +50,27 @@ class Defect:
             value = _at(read, self.run_time_input)
             if value < 0 or graph.constant[value]:
                 return False
+        if self.weights is not None:
+            shape: Any = graph.types[read[1]].shape
+            known = shape is not None and all(isinstance(size, int) and size >= 0 for size in shape)
+            if known and not _WEIGHTS[self.weights](shape, attributes):
+                return False
         return not self.negative or any(_is_negative(graph, node, where) for where in self.negative)
+
+
+def _inputs_in_threes(shape: Sequence[int], attributes: Mapping[str, Any]) -> bool:
+    outputs, inputs, *kernel = shape
+    pointwise = {*kernel, *attributes.get("strides", ())} == {1} and not any(attributes.get("pads", ()))
+    in_threes = inputs > 3 and inputs % 3 == 0 and inputs % 4 != 0
+    return attributes.get("group", 1) == 1 and in_threes and outputs % 4 == 0 and not pointwise
+
+
+def _vector_spans_groups(shape: Sequence[int], attributes: Mapping[str, Any]) -> bool:
+    each = shape[0] // attributes.get("group", 1)
+    return each > 4 and each % math.gcd(shape[0], 4) != 0
+
+
+_WEIGHTS = {"inputs_in_threes": _inputs_in_threes, "vector_spans_groups": _vector_spans_groups}
 
 
 def _at(values: Sequence[int], position: int) -> int:

@@ -1,9 +1,10 @@
 """The `onnx` package's node tests through `devices=["CPU"]`, each in a capped child process.
 
-    python -m tools.conformance [--every N] [--alone] [--json FILE] [NAME...]
+    python -m tools.conformance [--every N] [--alone | --device NAME] [--json FILE] [NAME...]
 
-`--every 20` runs each twentieth case. `--alone` runs OpenVINO by itself, with no partitioner. A case
-counts only if ONNX Runtime passes it. The exit code is 1 if any crashes.
+`--every 20` runs each twentieth case. `--alone` runs OpenVINO by itself, with no partitioner.
+`--device` names another device to come before `ORT:CPU`. A case counts only if ONNX Runtime passes it.
+The exit code is 1 if any crashes.
 """
 
 import argparse
@@ -30,6 +31,7 @@ from partitioner.files import write_atomically
 
 MEMORY = 8 * 2**30
 SECONDS = 60
+OPENVINO = "OV:CPU"
 
 
 def cases() -> list[Any]:
@@ -88,11 +90,13 @@ def _on_onnxruntime(case: Any) -> bool:
         return False
 
 
-def _through_partitioner(case: Any) -> str:
-    compiled = partitioner.partition(case.model, ["CPU"]).compile()
+def _through_partitioner(case: Any, device: str) -> str:
+    compiled = partitioner.partition(
+        case.model, ["CPU"] if device == OPENVINO else [device, "ORT:CPU"]
+    ).compile()
     if not _passes(case, lambda inputs: compiled(inputs)[:]):
         return "wrong"
-    return "passed on OpenVINO" if {s.device for s in compiled.plan.subgraphs} == {"OV:CPU"} else "passed"
+    return f"passed on {device}" if {s.device for s in compiled.plan.subgraphs} == {device} else "passed"
 
 
 def _on_openvino(case: Any) -> str:
@@ -102,28 +106,28 @@ def _on_openvino(case: Any) -> str:
     model = core.read_model(case.model.SerializeToString())
     compiled = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     passed = _passes(case, lambda inputs: compiled(list(inputs.values())).to_tuple())
-    return "passed on OpenVINO" if passed else "wrong"
+    return f"passed on {OPENVINO}" if passed else "wrong"
 
 
-def _child(case: Any, alone: bool, pipe: Connection) -> None:
+def _child(case: Any, alone: bool, device: str, pipe: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY, resource.getrlimit(resource.RLIMIT_AS)[1]))
     warnings.simplefilter("ignore")
     if _on_onnxruntime(case):
         pipe.send("crashed")
         try:
-            pipe.send((_on_openvino if alone else _through_partitioner)(case))
+            pipe.send(_on_openvino(case) if alone else _through_partitioner(case, device))
         except Exception as error:
             pipe.send(f"error: {type(error).__name__}: {error}"[:400])
     os._exit(0)
 
 
-def outcomes(chosen: Sequence[Any], alone: bool = False) -> Iterator[tuple[str, str]]:
+def outcomes(chosen: Sequence[Any], alone: bool = False, device: str = OPENVINO) -> Iterator[tuple[str, str]]:
     """The name and the outcome of each case that ONNX Runtime passes."""
     runtime.known_devices("ORT")  # Imported once, before the forks.
     runtime.open_backend("OV:CPU")
     for case in chosen:
         ours, theirs = multiprocessing.Pipe(duplex=False)
-        child = multiprocessing.get_context("fork").Process(target=_child, args=(case, alone, theirs))
+        child = multiprocessing.get_context("fork").Process(target=_child, args=(case, alone, device, theirs))
         child.start()
         child.join(SECONDS)
         child.kill()
@@ -139,11 +143,12 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--every", type=int, default=1)
     parser.add_argument("--alone", action="store_true")
+    parser.add_argument("--device", default=OPENVINO, metavar="NAME")
     parser.add_argument("--json", metavar="FILE")
     flags = parser.parse_args()
     chosen = [case for case in cases() if not flags.names or case.name in flags.names][:: flags.every]
     found = {}
-    for name, outcome in outcomes(chosen, flags.alone):
+    for name, outcome in outcomes(chosen, flags.alone, flags.device):
         found[name] = outcome
         if not outcome.startswith("passed"):
             print(f"{name}: {outcome}", flush=True)

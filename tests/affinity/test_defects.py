@@ -1,7 +1,9 @@
 """Each known defect is shown on the runtime alone, and is avoided through the partitioner."""
 
+import random
 import subprocess
 import sys
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -17,6 +19,18 @@ HALVE = np.float32([1, 1, 0.6, 0.6])
 CASES = {
     "attention_left_window": (ATTENTION.format("left"), 25, {}, {}),
     "attention_right_window": (ATTENTION.format("right"), 25, {}, {}),
+    "conv_channels": (
+        "g (float[1,6,4,4] x) => (float[1,4,2,2] y) { y = Conv(x, w) }",
+        21,
+        {"w": floats(4, 6, 3, 3)},
+        {"x": floats(1, 6, 4, 4)},
+    ),
+    "conv_groups": (
+        "g (float[1,2,4,4] x) => (float[1,12,2,2] y) { y = Conv<group = 2>(x, w) }",
+        21,
+        {"w": floats(12, 1, 3, 3)},
+        {"x": floats(1, 2, 4, 4)},
+    ),
     "dft_axis": (
         "g (float[1,6,4,1] x) => (float[a,b,c,d] y) { y = DFT(x) }",
         21,
@@ -84,28 +98,58 @@ CASES = {
         {"x": np.float32([2, 1, 1, 3, 4, 3])},
     ),
 }
-ALONE = """
+ON_OPENVINO = """
 import sys, numpy, openvino
 compiled = openvino.Core().compile_model(sys.argv[1], "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
 print("claimed", flush=True)
 numpy.savez(sys.argv[3], y=compiled(list(numpy.load(sys.argv[2]).values()))[0])"""
+ON_WEBGPU = """
+import sys, numpy, onnxruntime as ort, onnxruntime_ep_webgpu as plugin
+ort.register_execution_provider_library("webgpu", plugin.get_library_path())
+options = ort.SessionOptions()
+options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+options.add_provider_for_devices([d for d in ort.get_ep_devices() if d.ep_name == plugin.get_ep_name()][:1], {})
+session = ort.InferenceSession(sys.argv[1], options)
+print("claimed", flush=True)
+numpy.savez(sys.argv[3], y=session.run(None, dict(numpy.load(sys.argv[2])))[0])"""
+ALONE = {"OV:CPU": ("openvino", ON_OPENVINO), "ORT:WEBGPU": ("onnxruntime-ep-webgpu", ON_WEBGPU)}
 
 
-@pytest.mark.parametrize("defect", all_defects(), ids=lambda defect: defect.id)
-def test_defect(defect, tmp_path):
-    import openvino
-
+@pytest.mark.parametrize(
+    ("defect", "device"),
+    [
+        pytest.param(defect, next(name for name in ALONE if name.startswith(defect.backend)), id=defect.id)
+        for defect in all_defects()
+    ],
+)
+def test_defect(defect, device, tmp_path):
+    package, script = ALONE[device]
     text, opset, weights, inputs = CASES[defect.id]
     model, inputs = parse(text, opset, **weights), inputs or {"x": floats(1, 1, 4, 4)}
-    plan = check(model, inputs, "CPU", 1e-4)
+    plan = check(model, inputs, [device, "ORT:CPU"], 1e-4)
     assert plan.placements["y"].verdicts[0].reason.startswith(defect.reason)
 
     files = [tmp_path / name for name in ("m.onnx", "in.npz", "out.npz")]
     files[0].write_bytes(model.SerializeToString())
     write_arrays(files[1], inputs)
-    done = subprocess.run([sys.executable, "-c", ALONE, *files], capture_output=True, timeout=60)
+    done = subprocess.run([sys.executable, "-c", script, *files], capture_output=True, timeout=60)
     assert b"claimed" in done.stdout
     shown = done.returncode or relative_error(read_arrays(files[2])["y"], unsplit(model, inputs)[0]) > 1e-3
-    if not shown and not openvino.__version__.startswith(defect.seen_in):
-        pytest.skip(f"OpenVINO {openvino.__version__} has fixed this: give the entry a fixed_in")
+    if not shown and not version(package).startswith(defect.seen_in):
+        pytest.skip(f"{package} {version(package)} has fixed this: give the entry a fixed_in")
     assert shown
+
+
+def test_random_convolutions_are_right_and_mostly_stay_on_webgpu(webgpu):
+    chance, stayed = random.Random(0), 0
+    for _ in range(40):
+        inputs, outputs = chance.choice([1, 3, 4, 6, 9, 10, 12]), chance.choice([1, 4, 5, 6, 8, 10])
+        groups, kernel, stride = chance.choice([1, 1, 2, 4]), chance.choice([1, 3]), chance.choice([1, 2])
+        model = parse(
+            f"g (float[1,{inputs * groups},5,5] x) => (float[a,b,c,d] y)"
+            f"{{ y = Conv<group = {groups}, strides = [{stride},{stride}]>(x, w) }}",
+            w=floats(outputs * groups, inputs, kernel, kernel),
+        )
+        plan = check(model, {"x": floats(1, inputs * groups, 5, 5)}, [webgpu, "ORT:CPU"], 1e-4)
+        stayed += plan.subgraphs[0].device == webgpu
+    assert stayed >= 24

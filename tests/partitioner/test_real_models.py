@@ -86,4 +86,4 @@ def test_a_sample_of_the_onnx_node_tests(tmp_path):
     outcomes = list(json.loads((tmp_path / "found.json").read_text()).values())
     assert len(outcomes) > 100
     assert sum(outcome.startswith("passed") for outcome in outcomes) >= 0.97 * len(outcomes)
-    assert outcomes.count("passed on OpenVINO") > 0.7 * len(outcomes)
+    assert outcomes.count("passed on OV:CPU") > 0.7 * len(outcomes)
