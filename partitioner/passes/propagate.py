@@ -7,12 +7,13 @@ replacement, so one pass reaches the fixed point.
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from ..errors import ModelError
-from ..formats.onnx.walk import all_nodes, bodies, opsets, reads, set_nodes
+from ..formats.onnx.walk import Names, all_nodes, bodies, opsets, reads, set_nodes
 from ..graph import Fate, ValueType
 from .facts import NOTHING, Fact, Scope, either
 from .infer import Inference
@@ -43,7 +44,9 @@ def propagate(model: ModelProto, history: History, resolver: Resolver | None = N
         graph.input.extend(inputs)
         model.ir_version = 4
     scope: dict[str, Fact] = {}
-    _Pass(Inference(model), opsets(model).get("", 1), history, resolver).run(graph, scope, _declared(graph))
+    names = cache(lambda: Names.of_values(graph))
+    first = _Pass(Inference(model), opsets(model).get("", 1), history, resolver, names)
+    first.run(graph, scope, _declared(graph))
     return scope
 
 
@@ -57,6 +60,7 @@ class _Pass:
     opset: int
     history: History
     resolver: Resolver | None
+    names: Callable[[], Names]
     loops: int = 0
 
     def run(self, graph: GraphProto, scope: Scope, inputs: Sequence[Fact]) -> list[Fact]:
@@ -77,6 +81,8 @@ class _Pass:
             ):
                 pending.extend(reversed(nodes))
                 continue
+            if node.op_type == "Range" and not node.domain:
+                folded += self._scalar_bounds(node, scope)
             found = self._enter(node, scope) if has_bodies else None
             read = reads(node) if has_bodies else list(node.input)
             if node.op_type == "Constant" and not node.domain:
@@ -98,6 +104,19 @@ class _Pass:
             kept.append((node, read))
         self._write(graph, scope, kept, folded)
         return [scope[value.name] for value in graph.output]
+
+    def _scalar_bounds(self, node: NodeProto, scope: Scope) -> list[str]:
+        """ONNX Runtime takes a list of one number for a bound of Range, but not once that is a constant."""
+        made = []
+        for position, name in enumerate(node.input):
+            if name and (tensor := scope[name].tensor) is not None and tensor.dims == [1]:
+                scalar = TensorProto()
+                scalar.CopyFrom(tensor)
+                del scalar.dims[:]
+                node.input[position] = scalar.name = self.names().fresh(f"{name}/scalar")
+                scope[scalar.name] = Fact.of_tensor(scalar)
+                made.append(scalar.name)
+        return made
 
     def _write(
         self, graph: GraphProto, scope: Scope, kept: list[tuple[NodeProto, list[str]]], folded: list[str]

@@ -19,6 +19,12 @@ HALVE = np.float32([1, 1, 0.6, 0.6])
 CASES = {
     "attention_left_window": (ATTENTION.format("left"), 25, {}, {}),
     "attention_right_window": (ATTENTION.format("right"), 25, {}, {}),
+    "batch_norm_training": (
+        IMAGE + "{ y, m, v = BatchNormalization<training_mode = 1>(x, w, w, w, w) }",
+        15,
+        {"w": np.float32([2])},
+        {},
+    ),
     "conv_channels": (
         "g (float[1,6,4,4] x) => (float[1,4,2,2] y) { y = Conv(x, w) }",
         21,
@@ -98,6 +104,7 @@ CASES = {
         {"x": np.float32([2, 1, 1, 3, 4, 3])},
     ),
 }
+CASES["resize_antialias_fails"] = CASES["resize_antialias"]
 ON_OPENVINO = """
 import sys, numpy, openvino
 compiled = openvino.Core().compile_model(sys.argv[1], "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
@@ -108,7 +115,8 @@ import sys, numpy, onnxruntime as ort, onnxruntime_ep_webgpu as plugin
 ort.register_execution_provider_library("webgpu", plugin.get_library_path())
 options = ort.SessionOptions()
 options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-options.add_provider_for_devices([d for d in ort.get_ep_devices() if d.ep_name == plugin.get_ep_name()][:1], {})
+devices = [each for each in ort.get_ep_devices() if each.ep_name == plugin.get_ep_name()]
+options.add_provider_for_devices(devices[:1], {})
 session = ort.InferenceSession(sys.argv[1], options)
 print("claimed", flush=True)
 numpy.savez(sys.argv[3], y=session.run(None, dict(numpy.load(sys.argv[2])))[0])"""

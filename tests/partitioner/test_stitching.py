@@ -249,3 +249,13 @@ def test_values_are_freed_after_their_last_use(monkeypatch):
     monkeypatch.setattr(OrtExecutable, "run", watched)
     compiled(floats(4))
     assert alive == [0] + [1] * 9 and not any(value() for value in made)
+
+
+@pytest.mark.parametrize("start", ["zero", "n"])
+def test_range_takes_a_list_of_one_that_folding_makes_constant(start):
+    model = parse(
+        f"g (float[k] x, int64 n) => (int64[m] y){{ size = Shape(x)  y = Range({start}, size, one) }}",
+        zero=np.int64(0),
+        one=np.int64(1),
+    )
+    check(model, {"x": floats(5), "n": np.array(2)}, "ORT:CPU", shapes={"x": [5]})
