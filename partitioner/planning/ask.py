@@ -24,6 +24,7 @@ _NPU_WEIGHT_BYTES = 2**24
 _COPIED = Verdict(True, "it is fed by constants alone, and goes with its readers")
 _UNASKED = Verdict(True, "it was not asked, since every node is pinned")
 _AS_A_UNIT = Verdict(True, "its runtime claims the node as part of a unit that it fuses")
+AS_A_GELU = Verdict(True, "its runtime claims the node as part of a GELU that it fuses")
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,9 +73,9 @@ class Asker:
             for unit, verdict in zip(units, prober.ask(units), strict=True):
                 for node in unit:
                     column[node] = verdict
-            _second_chance(prober, column, refused, quantised_units(graph))
+            _second_chance(prober, column, refused, quantised_units(graph), _AS_A_UNIT)
             if self.options.tolerance is not None:  # Such fusions can be far off, so they must be measured.
-                _second_chance(prober, column, refused, spelled_out_gelus(graph))
+                _second_chance(prober, column, refused, spelled_out_gelus(graph), AS_A_GELU)
             if target.traits.kind != "CPU" and target.backend_name.startswith("ORT:"):
                 _in_context(prober, column, refused)
         for node, verdict in objections.items():
@@ -94,14 +95,16 @@ def units_to_ask(source: Source, groups: Sequence[Sequence[int]]) -> list[Sequen
     return [*groups, *((node,) for node in source.graph.placed if node not in grouped)]
 
 
-def _second_chance(prober: Prober, column: list[Verdict], refused: set[int], units: list[list[int]]) -> None:
+def _second_chance(
+    prober: Prober, column: list[Verdict], refused: set[int], units: list[list[int]], taken: Verdict
+) -> None:
     """Some NPUs take an op only within a unit that they fuse."""
     doubted = [
         sorted(u) for u in units if refused.isdisjoint(u) and not all(column[node].accepted for node in u)
     ]
     for unit, verdict in zip(doubted, prober.ask(doubted), strict=True):
         for node in unit if verdict.accepted else ():
-            column[node] = column[node] if column[node].accepted else _AS_A_UNIT
+            column[node] = column[node] if column[node].accepted else taken
 
 
 def _in_context(prober: Prober, column: list[Verdict], refused: set[int]) -> None:

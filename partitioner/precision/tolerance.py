@@ -14,6 +14,7 @@ from ..checking.judge import Judge, Unit, units_in_run_order
 from ..costs.work import operations
 from ..errors import AccuracyError
 from ..plan import Plan
+from ..planning.ask import AS_A_GELU
 from ..planning.problem import HOST, Problem
 from ..planning.solve import place, solve
 from ..text import count
@@ -44,6 +45,9 @@ def within_tolerance(problem: Problem, samples: Sequence[Mapping[str, Any]]) -> 
         measured.append(max(errors))
         if measured[-1] <= bound:
             break
+        if (unfused := _without_gelus(plan, measured[-1], moves)) is not plan.problem:
+            plan = solve(unfused)
+            continue
         steps = _suspects(plan)
         units = [unit for step in steps for unit in step]
         if not units:
@@ -79,6 +83,18 @@ def within_tolerance(problem: Problem, samples: Sequence[Mapping[str, Any]]) -> 
             f"{count(sum(len(m['nodes']) for m in moves), 'node')} moved or stayed float32"
         )
     return plan.problem.with_measured("accuracy", found).with_note(note)
+
+
+def _without_gelus(plan: Plan, error: float, moves: list[dict[str, Any]]) -> Problem:
+    """Fused GELUs go first, and together: each is a little off, and a search would blame whole stretches."""
+    problem, names = plan.problem, plan.problem.source.graph.names
+    reason = f"it is taken only in a fused GELU, and with those the error was {error:.2g}"
+    for device, column in plan.problem.verdicts.items():
+        fused = [node for node, verdict in enumerate(column) if verdict == AS_A_GELU]
+        if moved := [names[n] for n in fused if plan.placements[names[n]].decision.device == device]:
+            problem = problem.with_verdict(device, fused, Verdict(False, reason, "accuracy"))
+            moves.append({"nodes": moved, "device": device, "action": "moved", "reason": reason})
+    return problem
 
 
 def _suspects(plan: Plan) -> list[list[Unit]]:

@@ -203,3 +203,6 @@ def test_a_gelu_that_qnn_fuses_is_offered_only_where_it_is_measured(qnn):
     inputs = {"x": floats(1, 8)}
     assert layout(check(model, inputs, [qnn, B], 1e-2)) == [qnn, "B", qnn]
     assert layout(check(model, inputs, [qnn, B], 5e-2, tolerance=5e-2, samples=[inputs])) == [qnn]
+    tight = check(model, inputs, [qnn, B], 1e-6, tolerance=1e-6, samples=[inputs])
+    first = tight.measured["accuracy"]["moves"][0]
+    assert first["nodes"] == ["e"] and "fused GELU" in first["reason"]
