@@ -26,6 +26,7 @@ from .table import table
 
 FULL, REDUCED = 1e-3, 1e-2
 """The bound for a plan that has no tolerance: in full precision, and with a device that computes in half."""
+_ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ class Fault:
     pin: str | None
     """`NODE=DEVICE`, if another listed device takes the node."""
     files: tuple[str, ...] = ()
+    only_rounding: bool = False
+    """Alone, on the reference's inputs, the node is right but for rounding."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,11 @@ class Verification:
                 if fault.pin
                 else "No other listed device takes it."
             )
+            if fault.only_rounding:
+                lines.append(
+                    "Alone, that node is right but for rounding. Either its device is wrong only where it "
+                    "fuses it, or the model magnifies any rounding, and then no single pin helps."
+                )
             lines += [f"It is written with its inputs to {', '.join(fault.files)}."] if fault.files else []
         return "\n".join(map(printable, lines))
 
@@ -153,12 +161,12 @@ def _by_subgraph(judge: Judge, built: Built, sample: Mapping[str, Any]) -> dict[
         if step in plan.steps:
             progress.report("Running each subgraph on the reference's values", index, len(plan.subgraphs))
             total = max(relative_error(got[name], expected[name]) for name in step.outputs)
-            found[index] = SubgraphErrors(_own_error(judge, cutter, step, expected, followed), total)
+            found[index] = SubgraphErrors(_own_error(cutter, step, expected, followed), total)
     return found
 
 
 def _own_error(
-    judge: Judge, cutter: Cutter, step: Subgraph, expected: Mapping[str, Any], followed: Mapping[str, Any]
+    cutter: Cutter, step: Subgraph, expected: Mapping[str, Any], followed: Mapping[str, Any]
 ) -> float:
     """NaN for a subgraph that holds a random node or a near tie."""
     graph, nodes = cutter.graph, cutter.nodes(step)
@@ -206,7 +214,16 @@ def _fault(judge: Judge, plan: Plan, sample: Mapping[str, Any], error: float, fo
         effects[last],
         next((f"{name}={other}" for other in others), None),
         files,
+        home >= 0 and unit[0] not in problem.bodies and _alone(judge, plan, home, unit, sample) < _ROUNDING,
     )
+
+
+def _alone(judge: Judge, plan: Plan, home: int, unit: Unit, sample: Mapping[str, Any]) -> float:
+    cutter, step = Cutter(plan), plan.subgraphs[home]
+    part = cutter.part(step.device, unit)
+    names = [port.name for port in (*part.inputs, *part.outputs)]
+    expected = dict(zip(names, judge.reference.run(sample, names), strict=True))
+    return _own_error(cutter, replace(step, nodes=tuple(cutter.graph.names[n] for n in unit)), expected, {})
 
 
 def _write_case(

@@ -13,9 +13,11 @@ from .facts import HOLE, Fact
 _LONGEST = 64
 _MOVERS = frozenset({"Identity", "Gather", "Slice", "Concat", "Unsqueeze", "Squeeze", "Reshape"})
 _KEEP_RANK = frozenset({"Slice", "Pad", "Tile", "Resize", "Upsample", "Split", "TopK"})
+_KEEP_RANK |= {"CenterCropPad", "DFT", "MaxUnpool"}
+_RANKS = {"STFT": 4, "MelWeightMatrix": 2, "BlackmanWindow": 1, "HammingWindow": 1, "HannWindow": 1}
 FOLLOWED = _MOVERS | {"Shape", "Size", "Cast"}
 _BROADCAST = frozenset({"GreaterOrEqual", "LessOrEqual", "Expand"})
-REFINED = _KEEP_RANK | _BROADCAST | {"Reshape", "ConstantOfShape", "GatherND"}
+REFINED = _KEEP_RANK | _BROADCAST | {"Reshape", "ConstantOfShape", "GatherND", *_RANKS}
 
 Inputs = Sequence[Fact | None]
 Shape = tuple[Dimension, ...]
@@ -80,6 +82,8 @@ def implied_shape(node: NodeProto, inputs: Inputs) -> Shape | None:
     if not inputs or inputs[0] is None:
         return None
     data = inputs[0].type.shape
+    if op in _RANKS:
+        return (None,) * _RANKS[op]
     if op in _KEEP_RANK:
         axes = _argument(node, inputs, 3, "axes") if op == "Slice" else None
         if data is None:

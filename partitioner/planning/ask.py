@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from affinity import Verdict
 
 from ..devices import Target
 from ..formats.source import Source
+from ..graph import ABSENT, Graph
 from .groups import must_groups, quantised_units, spelled_out_gelus
 from .options import Options
 from .pins import pins_of
@@ -78,6 +79,7 @@ class Asker:
                 _second_chance(prober, column, refused, spelled_out_gelus(graph), AS_A_GELU)
             if target.traits.kind != "CPU" and target.backend_name.startswith("ORT:"):
                 _in_context(prober, column, refused)
+            _trace_lost_ranks(graph, column)
         for node, verdict in objections.items():
             if column[node].accepted:
                 column[node] = verdict
@@ -105,6 +107,25 @@ def _second_chance(
     for unit, verdict in zip(doubted, prober.ask(doubted), strict=True):
         for node in unit if verdict.accepted else ():
             column[node] = column[node] if column[node].accepted else taken
+
+
+def _trace_lost_ranks(graph: Graph, column: list[Verdict]) -> None:
+    """One value of unknown rank can cost a device all that follows, so such refusals name where it began."""
+    lost: dict[int, str] = {}
+    for value in graph.inputs:
+        if graph.types[value].shape is None:
+            lost[value] = f"the input {graph.value_names[value]!r}"
+    for node in graph.placed:
+        unknown = [v for v in graph.writes[node] if v != ABSENT and graph.types[v].shape is None]
+        origin = next((lost[v] for v in graph.reads[node] if v in lost), None)
+        if unknown and origin is None:
+            origin = f"{graph.names[node]!r} ({graph.ops[node]})"
+        if origin is not None:
+            lost.update(dict.fromkeys(unknown, origin))
+            if not (verdict := column[node]).accepted and "rank" in verdict.reason:
+                column[node] = replace(
+                    verdict, reason=f"{verdict.reason}; ranks are unknown from {origin} on"
+                )
 
 
 def _in_context(prober: Prober, column: list[Verdict], refused: set[int]) -> None:

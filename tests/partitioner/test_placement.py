@@ -181,3 +181,19 @@ def test_a_model_of_ir_version_3_lists_its_weights_as_inputs():
     model.ir_version = 3
     onnx.checker.check_model(model)
     assert check(model, X, "CPU").inputs == ("x",)
+
+
+def test_refusals_for_a_lost_rank_name_the_node_that_lost_it():
+    model = parse("g (float[a,b] x) => (int64 y) { s = Squeeze(x) t = Tanh(s) u = Relu(t) y = Size(u) }")
+    plan = check(model, {"x": floats(1, 3)}, "CPU")
+    (reason,) = {plan.placements[node].verdicts[0].reason for node in "stu"}
+    assert "unknown from 's' (Squeeze) on" in reason
+
+
+def test_what_follows_an_stft_of_any_length_has_a_rank():
+    model = parse(
+        "g (float[1,n,1] x) => (float[a,b,c,d] y) { s = STFT(x, step, window) t = Tanh(s) y = Relu(t) }",
+        step=np.int64(2),
+        window=np.ones(4, np.float32),
+    )
+    assert check(model, {"x": floats(1, 12, 1)}, "CPU", 1e-4).affinity["t"] == "OV:CPU"

@@ -21,7 +21,7 @@ def read(core: ov.Core, submodel: Submodel) -> tuple[ov.Model, list[np.ndarray]]
         if port.kind != "tensor":
             raise Refusal(f"OpenVINO passes only tensors, and {port.name!r} is of kind {port.kind}")
         if port.shape is None:
-            raise Refusal(f"OpenVINO needs the rank of {port.name!r}, which is not known")
+            raise Refusal("OpenVINO needs the rank of each input and output")
         if port.dtype == "string" and submodel.format == "onnx":
             raise Refusal(f"OpenVINO corrupts memory in ONNX ops on strings, such as {port.name!r}")
     if submodel.format == "openvino":

@@ -86,3 +86,13 @@ def planted(fake, name, tries):
 @pytest.mark.timeout(600)
 def test_a_wrong_node_planted_in_a_real_model(fake):
     assert planted(fake, "ppocr", 20) >= 19
+
+
+@pytest.mark.parametrize(("factor", "only_rounding"), [(1 + 1e-6, True), (1.5, False)])
+def test_rounding_that_the_model_magnifies_is_told_from_a_wrong_node(fake, factor, only_rounding):
+    model = parse(
+        "g (float[8] x) => (float[8] y) { r = Abs(x) m = Mul(r, huge) y = Sin(m) }", huge=np.float32(1e6)
+    )
+    report = partitioner.partition(model, [fake("F", off_by(factor, "r")), B]).verify({"x": floats(8)})
+    assert report.culprit == "r" and report.fault.only_rounding == only_rounding
+    assert ("magnifies" in str(report)) == only_rounding
