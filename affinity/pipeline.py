@@ -40,12 +40,14 @@ def balance(
     links: Sequence[Link],
     budgets: Sequence[Budget],
     start: np.ndarray,
+    noise: float = 0.0,
 ) -> Pipeline:
     """The best pipeline found, never slower than `start`, which must be a valid placement.
 
     `seconds[unit, device]` is infinite where the device may not take the unit. Dynamic programming cuts
     each of a few topological orders into one stretch for each device, with the devices in any order;
     then single moves and swaps refine the results. The problem is NP-hard, hence the bound.
+    `noise` is the share by which `seconds` may be off. Nodes are not scattered for a gain within it.
     """
     candidates = {start.tobytes(): start}
     for order in _orders(units):
@@ -58,7 +60,7 @@ def balance(
     labels, stages = np.array(found[0].labels), list(found[0].stages)
     for loads in found[: max(1, EFFORT // (20 * len(units)))]:
         _refine(loads, footprint, budgets)
-        if loads.slowest() < WORTHWHILE * max(stages):
+        if loads.slowest() < (WORTHWHILE - noise) * max(stages):
             labels = np.array(loads.labels)
             stages = Loads(units, seconds, links, labels).stages
     return Pipeline(labels, stages, min(lower_bound(seconds), max(stages)))

@@ -17,7 +17,10 @@ from ..planning.budgets import room_of
 from ..planning.problem import Problem
 from ..planning.solve import place
 from ..text import duration
-from .times import Times
+from .times import Times, is_stated
+
+_NOISE = 0.05
+"""Of times that were measured."""
 
 
 def for_throughput(problem: Problem, times: Times, samples: Sequence[Mapping[str, Any]]) -> Problem:
@@ -33,7 +36,8 @@ def for_throughput(problem: Problem, times: Times, samples: Sequence[Mapping[str
         problem.bodies
     )
     sized = units_of(replace(problem.source.graph, types=times.types), problem.must_groups)
-    pipeline = balance(sized, room.footprint, seconds, links, room.budgets, room.labels)
+    noise = 0.0 if all(map(is_stated, targets)) else _NOISE
+    pipeline = balance(sized, room.footprint, seconds, links, room.budgets, room.labels, noise)
     decisions = [
         Decision(
             target.name, "cost", f"it balances the pipeline, in which this stage takes {duration(stage)}"

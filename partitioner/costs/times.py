@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -140,6 +141,18 @@ class Times:
             found += self._step_times(plan, step, values, costs.launch or 0.0)
         return found
 
+    def _evened(self, seconds: Mapping[int, float]) -> dict[int, float]:
+        """Nodes that look alike get their median, or cuts would chase the profiler's noise."""
+        graph = self._graph
+        alike: dict[Any, list[int]] = {}
+        for node in (node for node, amount in seconds.items() if amount):
+            ports = (self.types[v] for v in (*graph.reads[node], *graph.writes[node]) if v != ABSENT)
+            alike.setdefault((graph.ops[node], self._work[node], *ports), []).append(node)
+        evened = dict(seconds)
+        for nodes in alike.values():
+            evened |= dict.fromkeys(nodes, statistics.median(seconds[node] for node in nodes))
+        return evened
+
     def _step_times(
         self, plan: Plan, step: Subgraph, values: Mapping[str, Any], launch: float
     ) -> list[tuple[int, float]]:
@@ -163,8 +176,8 @@ class Times:
         for name, seconds in reported.items():
             if (node := owner.get(name, owner.get(_DECORATION.sub("", name)))) is not None:
                 named[node] += seconds
-        own = np.array(list(named.values()))
-        unnamed = max(sum(reported.values()) - own.sum(), 0.0) if own.any() else whole
+        own = np.array(list(self._evened(named).values()))
+        unnamed = max(sum(reported.values()) - sum(named.values()), 0.0) if own.any() else whole
         work = np.array([self._work[node] for node in nodes]) * (np.equal(own, 0) + 1e-6)
         shares = own + unnamed * work / work.sum()
         return list(

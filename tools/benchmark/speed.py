@@ -3,6 +3,7 @@
 import importlib.util
 import statistics
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -137,14 +138,26 @@ def _pipeline(backend: str) -> list[str]:
     )
     inputs = [np.random.default_rng(k).normal(size=(128, 512)).astype(np.float32) for k in range(60)]
     agree([result[0] for result in staged.map(inputs)], [single(x)[0] for x in inputs])
-    rounds = [
-        (timed(lambda: [single(x) for x in inputs])[0], timed(lambda: list(staged.map(inputs)))[0])
-        for _ in range(7)
-    ]
-    alone, together = zip(*rounds, strict=True)
-    return [f"{len(inputs) / statistics.median(each):.0f}" for each in (alone, together)] + [
-        spread(alone, together)
-    ]
+    twin = partitioner.partition(model, devices[1:]).compile()
+    return _gains(single, twin, lambda: list(staged.map(inputs)), inputs)
+
+
+def _gains(single: Any, twin: Any, staged: Callable[[], Any], inputs: list[np.ndarray]) -> list[str]:
+    """Two whole copies that share nothing show what the machine's second core is worth in that round."""
+
+    def run(compiled: Any, share: list[np.ndarray]) -> None:
+        for x in share:
+            compiled(x)
+
+    with ThreadPoolExecutor(2) as pool:
+        turns = (
+            lambda: run(single, inputs),
+            staged,
+            lambda: list(pool.map(run, (single, twin), (inputs[::2], inputs[1::2]))),
+        )
+        alone, together, copies = zip(*([timed(turn)[0] for turn in turns] for _ in range(15)), strict=True)
+    rates = [f"{len(inputs) / statistics.median(each):.0f}" for each in (alone, together)]
+    return [*rates, spread(alone, together), spread(alone, copies)]
 
 
 def _queue() -> list[str]:
@@ -163,15 +176,13 @@ def _queue() -> list[str]:
             queue.start_async(x)
         queue.wait_all()
 
-    alone, together = zip(
-        *((timed(lambda: [single(x) for _ in range(60)])[0], timed(queued)[0]) for _ in range(7)), strict=True
-    )
+    queued()
     agree(queue[0].results[0], single(x)[0])
-    return [f"{60 / statistics.median(each):.0f}" for each in (alone, together)] + [spread(alone, together)]
+    return _gains(single, core.compile_model(model, "XCPU", config), queued, [x] * 60)
 
 
 def pipeline() -> Iterator[list[str]]:
-    yield ["Two single-threaded devices", "Items a second on one", "On two", "Gain"]
+    yield ["Two single-threaded devices", "Items a second on one", "On two", "Gain", "Gain of two whole copies"]
     for backend in ("ORT:CPU", "OV:CPU"):
         yield [f"`map` on {backend}", *once(_pipeline, backend)]
     yield ["`AsyncInferQueue` on OV:CPU", *once(_queue)]

@@ -64,12 +64,12 @@ class OrtExecutable:
         return blob
 
     def node_seconds(self, inputs: Sequence[Any]) -> dict[str, float]:
-        """A session can be profiled once."""
+        """The quickest of all its runs. A session can be profiled once."""
         self.run(inputs)
         path = Path(self._session.end_profiling())
         events = json.loads(path.read_bytes())
         path.unlink()
-        timed = (event for event in events if event["name"].endswith(_KERNEL_TIME))
+        timed = sorted((e for e in events if e["name"].endswith(_KERNEL_TIME)), key=lambda e: -e["dur"])
         return {event["name"].removesuffix(_KERNEL_TIME): event["dur"] / 1e6 for event in timed}
 
     def _run_narrow(self, feed: dict[str, Any]) -> list[Any]:
