@@ -69,8 +69,8 @@ class CompiledPlan:
     def map(self, inputs: Iterable[Any], in_flight: int | None = None) -> Iterator[Result]:
         """A result for each item of `inputs`, in order, with each device working on another item.
 
-        `inputs` is read lazily, at most `in_flight` items ahead: by default one more than there are
-        devices. A failure is raised at its own item. A stateful model has one item in flight.
+        `inputs` is read lazily, at most `in_flight` items ahead: by default two for each device.
+        A failure is raised at its own item. A stateful model has one item in flight.
         """
         if in_flight is not None and not (isinstance(in_flight, int) and in_flight > 0):
             raise OptionError(f"in_flight is {in_flight!r}. Give a whole number, 1 or more.")
@@ -79,7 +79,7 @@ class CompiledPlan:
 
         # Copies, since a generator may fill the same array again while its item is still in flight.
         items = ([owned(value) for value in self._signature.values(item)] for item in inputs)
-        ahead = 1 if self._initial else in_flight or len(self._built.turns) + 1
+        ahead = 1 if self._initial else in_flight or 2 * len(self._built.turns) or 1
         return self._built.map(self._call, items, ahead)
 
     def reset_state(self) -> None:

@@ -182,7 +182,13 @@ def _queue() -> list[str]:
 
 
 def pipeline() -> Iterator[list[str]]:
-    yield ["Two single-threaded devices", "Items a second on one", "On two", "Gain", "Gain of two whole copies"]
+    yield [
+        "Two single-threaded devices",
+        "Items a second on one",
+        "On two",
+        "Gain",
+        "Gain of two whole copies",
+    ]
     for backend in ("ORT:CPU", "OV:CPU"):
         yield [f"`map` on {backend}", *once(_pipeline, backend)]
     yield ["`AsyncInferQueue` on OV:CPU", *once(_queue)]
