@@ -155,12 +155,13 @@ class TestMap:
             x[:] = number
             yield [x, np.int64([9 if number == bad else 0])]
 
-    def test_it_is_lazy_bounded_and_in_order(self, compiled):
+    @pytest.mark.parametrize(("in_flight", "ahead"), [(None, 4), (1, 1), (3, 3)])
+    def test_it_is_lazy_bounded_and_in_order(self, compiled, in_flight, ahead):
         taken = []
-        results = compiled.map(self.items(taken))
+        results = compiled.map(self.items(taken), in_flight=in_flight)
         assert not taken
         for number, result in zip(range(50), results, strict=False):
-            assert result["y"] == -number and len(taken) <= number + 3
+            assert result["y"] == -number and len(taken) <= number + ahead
 
     def test_a_failure_is_raised_at_its_own_item(self, compiled):
         results = compiled.map(self.items([], bad=5))

@@ -190,6 +190,11 @@ def test_refusals_for_a_lost_rank_name_the_node_that_lost_it():
     assert "unknown from 's' (Squeeze) on" in reason
 
 
+def test_refusals_for_an_unknown_rank_name_the_input():
+    plan = partitioner.partition(parse("g (float[] x) => (float[] y) { y = Relu(x) }"), ["CPU"])
+    assert "unknown from the input 'x' on" in plan.placements["y"].verdicts[0].reason
+
+
 def test_what_follows_an_stft_of_any_length_has_a_rank():
     model = parse(
         "g (float[1,n,1] x) => (float[a,b,c,d] y) { s = STFT(x, step, window) t = Tanh(s) y = Relu(t) }",

@@ -113,7 +113,7 @@ def test_sequences_optionals_and_maps():
 
 
 def test_openvino_needs_ranks():
-    assert "rank of 'x'" in str(refusal("OV:CPU", "g (float[] x) => (float[] y) { y = Relu(x) }"))
+    assert "needs the rank" in str(refusal("OV:CPU", "g (float[] x) => (float[] y) { y = Relu(x) }"))
 
 
 @pytest.mark.parametrize("device", CPUS)
