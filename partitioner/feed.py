@@ -24,7 +24,7 @@ class Signature:
 
     def __init__(self, source: Source) -> None:
         graph = source.graph
-        shown = graph.inputs[: len(graph.inputs) - len(graph.states)]
+        shown = graph.given_inputs
         self.types = {graph.value_names[value]: graph.types[value] for value in shown}
         self._defaults = {graph.value_names[v]: source.constant(v) for v in shown if source.has_default(v)}
         self._quick = [(name, _dtype(known), known.shape) for name, known in self.types.items()]

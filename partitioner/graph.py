@@ -147,6 +147,17 @@ class Graph:
         ]
 
     @cached_property
+    def constant_bytes(self) -> int:
+        """The size of the weights and of what copied nodes make of them, bodies aside."""
+        pairs = zip(self.types, self.constant, strict=True)
+        return sum(known.nbytes for known, constant in pairs if constant)
+
+    @property
+    def given_inputs(self) -> list[int]:
+        """The inputs that a caller gives: all but the variables, which come last."""
+        return self.inputs[: len(self.inputs) - len(self.states)]
+
+    @cached_property
     def node_ids(self) -> dict[str, int]:
         return {name: node for node, name in enumerate(self.names)}
 

@@ -1,7 +1,7 @@
 """What a backend is handed, and what it answers."""
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 
@@ -97,8 +97,6 @@ class Tuning:
     """The times of its nodes will be asked for."""
     half: str | None = None
     """`float16` or `bfloat16`, if the submodel is meant to compute in that."""
-    extra: Mapping[str, Any] = field(default_factory=dict)
-    """Options for this submodel alone, on top of the device's."""
 
 
 class Executable(Protocol):

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from .contract import Port
 from .lane import Call, Lane
-from .schedule import Schedule, Step
+from .schedule import Schedule
 
 Around = Callable[[Call], Any]
 """Makes a call in place of the executor, to time it, to wait for its device or to give up."""
@@ -22,21 +21,14 @@ class StepFailure(Exception):
 
 
 class Program:
-    """Runs `steps` in order. Each slot holds the value that its port describes.
+    """Runs a schedule's steps in order. Each slot holds the value that its port describes.
 
     It is safe from several threads: each call in flight has a lane of its own, with its own buffers.
     Inputs are only read, and results are the caller's.
     """
 
-    def __init__(
-        self,
-        ports: Sequence[Port],
-        inputs: Sequence[int],
-        outputs: Sequence[int],
-        constants: Mapping[int, Any],
-        steps: Sequence[Step],
-    ) -> None:
-        self.schedule = Schedule(ports, inputs, outputs, constants, steps)
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
         self._idle: list[Lane] = []
 
     def release(self) -> None:

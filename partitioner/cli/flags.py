@@ -129,6 +129,11 @@ def sample_for(plan: Plan, typed: list[str] | None) -> dict[str, Any]:
     return full_sample(plan.problem.source, read_inputs(typed, plan.inputs))
 
 
+def check_output(path: Path, model: Path) -> None:
+    if path.is_dir() or path.resolve() == model.resolve():
+        raise OptionError(f"Cannot write {str(path)!r}, which is a folder or the model. Name a new file.")
+
+
 def as_it_runs(plan: Plan) -> Plan:
     """The plan after any fallback at compile time. As it is, if it was made for another machine."""
     try:

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ..errors import OptionError
-from .flags import Constants, Model, Shapes
+from .flags import Constants, Model, Shapes, check_output
 from .terminal import say
 from .values import parse_constants, parse_shapes
 
@@ -26,8 +25,7 @@ def command(
     from ..formats.onnx.save import save_model
 
     output = output or Path(f"{model.stem}.lowered.onnx")
-    if output.resolve() == model.resolve() or output.is_dir():
-        raise OptionError(f"Cannot write {str(output)!r}, which is a folder or the model. Name a new file.")
+    check_output(output, model)
     source = lowered(model, parse_shapes(shape), parse_constants(constant))
     save_model(source.model, output)
     graph = source.graph

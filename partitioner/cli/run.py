@@ -11,12 +11,11 @@ import typer
 from ..accuracy import is_float
 from ..debug.table import table
 from ..debug.trace import chrome_trace, timed_run
-from ..errors import OptionError
 from ..execution.compiled import build
 from ..files import write_atomically
 from ..inputs import write_arrays
 from ..text import count, duration
-from .flags import Inputs, ModelOrFolder, Planning, sample_for, with_planning
+from .flags import Inputs, ModelOrFolder, Planning, check_output, sample_for, with_planning
 from .terminal import say
 
 LOCAL_RAY = "-"
@@ -40,9 +39,8 @@ def command(
     ] = None,
 ) -> None:
     """Plan, compile and run a model or a saved plan."""
-    for path in (output, trace):
-        if path and (path.is_dir() or path.resolve() == model.resolve()):
-            raise OptionError(f"Cannot write {str(path)!r}, which is a folder or the model. Name a new file.")
+    for path in filter(None, (output, trace)):
+        check_output(path, model)
     address = None if ray == LOCAL_RAY else ray
     if ray:
         from ..execution.ray import connect

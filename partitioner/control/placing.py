@@ -68,9 +68,7 @@ def _why_whole(problem: Problem, node: int) -> str | None:
         return None
     if not (home := _home(problem, node)):
         return "the first device runs it as it is"
-    weights = sum(graph.nested_bytes.values()) + sum(
-        known.nbytes for known, constant in zip(graph.types, graph.constant, strict=True) if constant
-    )
+    weights = sum(graph.nested_bytes.values()) + graph.constant_bytes
     for target in problem.targets[:home]:
         if target.memory is not None and weights > target.memory and home < len(problem.targets):
             return f"the model's weights are over the budget of {target.name}"

@@ -23,7 +23,7 @@ from ..devices import Costs, Target
 from ..errors import MemoryBudgetError
 from ..graph import ABSENT, ValueType
 from ..inputs import full_sample
-from ..plan import Plan, Subgraph
+from ..plan import Subgraph
 from ..planning.cutting import Cutter
 from ..planning.problem import Problem
 from ..planning.solve import solve
@@ -53,11 +53,8 @@ class Times:
 
     def __init__(self, problem: Problem, samples: Sequence[Mapping[str, Any]]) -> None:
         self.problem, self._samples, self._graph = problem, samples, problem.source.graph
-        graph = self._graph
-        weights = sum(
-            known.nbytes for known, constant in zip(graph.types, graph.constant, strict=True) if constant
-        )
-        self.runnable = weights <= _PROFILED_UP_TO and not all(map(is_stated, problem.targets))
+        self._small = self._graph.constant_bytes <= _PROFILED_UP_TO
+        self.runnable = self._small and not all(map(is_stated, problem.targets))
         """Whether the model may be run to plan it."""
         self._profiles: dict[str, dict[int, float]] = {}
 
@@ -74,15 +71,12 @@ class Times:
     def types(self) -> list[ValueType]:
         """The graph's, with open dimensions as they are on the sample."""
         graph, types = self._graph, list(self._graph.types)
-        weights_small = (
-            sum(t.nbytes for t, c in zip(types, graph.constant, strict=True) if c) <= _PROFILED_UP_TO
-        )
         open_ = [
             v
             for v, t in enumerate(types)
             if not t.static and t.kind == "tensor" and t.dtype and not graph.constant[v]
         ]
-        if open_ and weights_small and (self.runnable or self._samples):
+        if open_ and self._small and (self.runnable or self._samples):
             found = self._reference.run(self.sample, [graph.value_names[value] for value in open_])
             for value, array in zip(open_, found, strict=True):
                 types[value] = replace(types[value], shape=array.shape)
@@ -136,9 +130,10 @@ class Times:
         names = list({name: None for step in steps for name in step.inputs})
         values = dict(zip(names, self._reference.run(self.sample, names), strict=True))
         found: list[tuple[int, float]] = []
+        cutter = Cutter(plan)
         for done, step in enumerate(steps):
             progress.report(f"Profiling {target.name}", done, len(steps))
-            found += self._step_times(plan, step, values, costs.launch or 0.0)
+            found += self._step_times(cutter, step, values, costs.launch or 0.0)
         return found
 
     def _evened(self, seconds: Mapping[int, float]) -> dict[int, float]:
@@ -154,15 +149,14 @@ class Times:
         return evened
 
     def _step_times(
-        self, plan: Plan, step: Subgraph, values: Mapping[str, Any], launch: float
+        self, cutter: Cutter, step: Subgraph, values: Mapping[str, Any], launch: float
     ) -> list[tuple[int, float]]:
         """The profiler's shares of the measured time. What it does not name is spread by work."""
-        cutter, graph = Cutter(plan), self._graph
-        nodes = cutter.nodes(step)
+        graph, nodes = self._graph, cutter.nodes(step)
         part = cutter.part(step.device, nodes)
         tuning = Tuning(chained=True, profile=True, half=cutter.tuning(step).half)
         try:
-            executable = plan.problem.target(step.device).backend.compile(part, tuning)
+            executable = cutter.problem.target(step.device).backend.compile(part, tuning)
         except Refusal:
             return []
         inputs = [values[port.name] for port in part.inputs]

@@ -46,7 +46,7 @@ def fixes(plan: Plan, sample: Mapping[str, Any] | None = None) -> list[Fix]:
     sizes = guess_shapes(
         graph, {n: value.shape for n, value in (sample or {}).items() if hasattr(value, "shape")}
     )
-    shown = plan.inputs[: len(plan.inputs) - len(graph.states)]
+    shown = [graph.value_names[value] for value in graph.given_inputs]
     shapes = {name: sizes[name] for name in shown if name in sizes and not plan.types[name].static}
     options = replace(problem.options, objective="priority", tolerance=None)
     asker, found = Asker(problem.targets, options), []

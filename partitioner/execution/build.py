@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 from runtime import Backend, Executable, Refusal
 from runtime.executor import Program
-from runtime.schedule import Step
+from runtime.schedule import Schedule, Step
 
 from .. import progress
 from ..devices import Target
@@ -61,10 +61,7 @@ class Builder:
         backends = {
             name: self.backend_of(problem.target(name)) for name in {s.device: None for s in subgraphs}
         }
-        weights = sum(
-            known.nbytes for known, constant in zip(graph.types, graph.constant, strict=True) if constant
-        )
-        workers = min(8, os.cpu_count() or 1) if weights <= _SIDE_BY_SIDE_UP_TO else 1
+        workers = min(8, os.cpu_count() or 1) if graph.constant_bytes <= _SIDE_BY_SIDE_UP_TO else 1
         with ThreadPoolExecutor(workers) as shared, ThreadPoolExecutor(1) as single:
             pending = [
                 (
@@ -125,7 +122,7 @@ class Builder:
             slots[graph.value_names[v]]: source.constant(v) for v in graph.outputs if graph.constant[v]
         }
         inputs, outputs = (tuple(slots[name] for name in side) for side in (plan.inputs, plan.outputs))
-        program = Program(cutter.ports(list(slots)), inputs, outputs, constants, steps)
+        program = Program(Schedule(cutter.ports(list(slots)), inputs, outputs, constants, steps))
         if bodies != plan.problem.bodies:  # Something fell back within a body. This plan's steps stay.
             plan = replace(solve(replace(plan.problem, bodies=bodies)), outputs=plan.outputs)
         return Built(plan, program)

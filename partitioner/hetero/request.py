@@ -32,7 +32,7 @@ class InferRequest:
         self._outputs = [Slot(port) for port in ports.outputs.ports]
         source = built.plan.problem.source
         self._variables = Variables(source)
-        shown = source.graph.inputs[: len(source.graph.inputs) - len(source.graph.states)]
+        shown = source.graph.given_inputs
         self._defaults = [
             (at, source.constant(value)) for at, value in enumerate(shown) if source.has_default(value)
         ]

@@ -52,9 +52,10 @@ class Asker:
             from ..precision.asking import in_half
 
             verdicts, known["held"] = in_half(self, source, groups, verdicts)
-        for target, precision in self.tables if self.cache else ():
-            self.cache.keep_answers(problem.target(target), precision, self.tables[target, precision])  # type: ignore[union-attr]
-        return Problem(**{**vars(problem), **known, "verdicts": verdicts})
+        if self.cache:
+            for (name, precision), answers in self.tables.items():
+                self.cache.keep_answers(problem.target(name), precision, answers)
+        return replace(problem, verdicts=verdicts, **known)
 
     def prober(self, source: Source, target: Target, precision: str | None = None) -> Prober:
         if (key := (target.name, precision)) not in self.tables:

@@ -59,10 +59,10 @@ class Cutter:
         )
         return self._cut(subgraph.device, self.nodes(subgraph), inputs, outputs, crossing=True)
 
-    def part(self, device: str, nodes: Sequence[int], also: Sequence[int] = ()) -> Submodel:
-        """`nodes` on their own, with ports of the model's types. They give what is needed and `also`."""
+    def part(self, device: str, nodes: Sequence[int]) -> Submodel:
+        """`nodes` on their own, with ports of the model's types. They give what is needed outside them."""
         inputs, outputs = self.graph.boundary(nodes)
-        return self._cut(device, nodes, inputs, list(dict.fromkeys([*outputs, *also])), crossing=False)
+        return self._cut(device, nodes, inputs, outputs, crossing=False)
 
     def _cut(
         self, device: str, nodes: Sequence[int], inputs: Sequence[int], outputs: Sequence[int], crossing: bool

@@ -52,7 +52,7 @@ def solve(problem: Problem) -> Plan:
     )
 
 
-def place(problem: Problem, within_memory: bool = True) -> Assignment:
+def place(problem: Problem) -> Assignment:
     """A decision for each placed node."""
     graph = problem.source.graph
     try:
@@ -72,7 +72,7 @@ def place(problem: Problem, within_memory: bool = True) -> Assignment:
         raise error from None
     driven = Decision(HOST, "control flow", "its bodies have plans of their own, and the host drives it")
     assignment.decisions.update(dict.fromkeys(problem.bodies, driven))
-    if within_memory and (problem.budgets or any(target.memory is not None for target in problem.targets)):
+    if problem.budgets or any(target.memory is not None for target in problem.targets):
         from .budgets import fit
 
         fit(problem, assignment)

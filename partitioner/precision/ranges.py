@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto
 
+from runtime.onnx_model import private_copy
+
 from .. import progress
 from ..checking.reference import Reference
 from ..feed import checked_samples
@@ -34,9 +36,7 @@ class Misfits:
 
 def measure_misfits(model: ModelProto, samples: Sequence[Mapping[str, Any]], half: Half) -> Misfits:
     """Run a copy of a loaded, inlined `model` on each sample. Only two numbers are kept for each value."""
-    copy = ModelProto()
-    copy.CopyFrom(model)
-    flow = read_flow(copy)
+    flow = read_flow(private_copy(model))
     peaks, leasts = _ranges(flow, samples)
     misfits: dict[Value, str] = {}
     for value, peak in peaks.items():
@@ -61,8 +61,7 @@ def _ranges(
     """The largest size of each value, and the least of those that must not come near zero."""
     singular = {use.value for step in flow.steps for use in step.reads if _is_singular(step, use)}
     output, gauges = add_gauges(flow, singular)
-    copy = ModelProto()  # Folding drops weights that the flow still points to.
-    copy.CopyFrom(flow.model)
+    copy = private_copy(flow.model)  # Folding drops weights that the flow still points to.
     reference = Reference(prepare(copy))
     readings = np.full(len(gauges), -np.inf)
     for done, sample in enumerate(checked_samples(reference.source, samples)):

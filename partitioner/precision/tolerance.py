@@ -108,9 +108,14 @@ def _suspects(plan: Plan) -> list[list[Unit]]:
             return True
         if unit[0] in pinned or (home != HOST and _is_reference(problem, home)):
             return False
-        return any(all(column[n].accepted for n in unit) for name, column in columns.items() if name != home)
+        return _taken_elsewhere(problem, unit, home)
 
     return [[unit for unit in step if can_improve(unit)] for step in units_in_run_order(plan)]
+
+
+def _taken_elsewhere(problem: Problem, unit: Unit, home: str) -> bool:
+    others = (column for name, column in problem.verdicts.items() if name != home)
+    return any(all(column[node].accepted for node in unit) for column in others)
 
 
 def _is_reference(problem: Problem, device: str) -> bool:
@@ -161,9 +166,7 @@ def _demoted(
             problem = replace(problem, bodies={n: held for n, held in problem.bodies.items() if n != unit[0]})
             continue
         half = any(problem.verdicts[home][node].half for node in unit)
-        elsewhere = any(
-            all(c[n].accepted for n in unit) for name, c in problem.verdicts.items() if name != home
-        )
+        elsewhere = _taken_elsewhere(problem, unit, home)
         exact = problem.target(home).traits.float32_as == "float32"
         changes.setdefault((home, half and (exact or unit[0] in pinned or not elsewhere)), []).extend(unit)
     for (device, stays), changed in changes.items():

@@ -14,6 +14,8 @@ import openvino as ov
 
 from runtime.messages import plain_words
 
+from ..collect.dag import members
+from ..collect.union_find import UnionFind
 from ..errors import SavedPlanError
 from ..files import file_digest
 from ..formats.openvino import OpenVinoSource, merge_openvino
@@ -70,17 +72,14 @@ def _constants(root: ElementTree.Element) -> Iterator[tuple[ElementTree.Element,
 
 def _sharing(written: Sequence[Path]) -> list[list[int]]:
     """The submodels, in groups that no large weight spans."""
-    group_of = [[number] for number in range(len(written))]
+    groups = UnionFind(len(written))
     first_reader: dict[str, int] = {}
     for number, xml in enumerate(written):
         for _, offset, size in _constants(ElementTree.parse(xml).getroot()):
             if size >= _WORTH_SHARING:
                 other = first_reader.setdefault(file_digest(xml.with_suffix(".bin"), offset, size), number)
-                if number not in group_of[other]:
-                    joined = sorted(group_of[other] + group_of[number])
-                    for member in joined:
-                        group_of[member] = joined
-    return [group for number, group in enumerate(group_of) if group[0] == number]
+                groups.union(other, number)
+    return members(groups.numbered())
 
 
 def _pool(group: Sequence[Path], pooled: Path) -> list[bytes]:

@@ -18,20 +18,20 @@ class NewerVersion(SavedPlanError):
     """The manifest is whole, but this release cannot know what it means."""
 
 
-def sealed(content: Mapping[str, Any], kind: str = FORMAT) -> bytes:
+def sealed(content: Mapping[str, Any]) -> bytes:
     """The text of a manifest that holds `content`, with a line for each of its keys."""
-    whole = {"format": kind, "version": VERSION, "checksum": _checksum(content), **content}
+    whole = {"format": FORMAT, "version": VERSION, "checksum": _checksum(content), **content}
     lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in whole.items())
     return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
 
 
-def opened(data: bytes, kind: str = FORMAT) -> dict[str, Any]:
+def opened(data: bytes) -> dict[str, Any]:
     """The content of a manifest. Its layout, line ends and byte-order mark do not matter."""
     try:
         content = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise SavedPlanError(f"its manifest is damaged, and no JSON: {error}") from None
-    if not isinstance(content, dict) or content.pop("format", None) != kind:
+    if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
         raise SavedPlanError("its manifest is damaged, or is another program's")
     version, checksum = content.pop("version", None), content.pop("checksum", None)
     if isinstance(version, int) and version > VERSION:

@@ -182,7 +182,8 @@ class TestMap:
         with pytest.raises(KeyboardInterrupt):
             list(compiled.map(interrupted()))
         gc.collect()
-        assert not [thread for thread in threading.enumerate() if "partitioner-map" in thread.name]
+        own = ("partitioner-map", "partitioner-stage")
+        assert not [thread for thread in threading.enumerate() if thread.name.startswith(own)]
 
     def test_stages_overlap_and_each_device_takes_one_item_at_a_time(self, monkeypatch):
         from runtime.backends.ort.executable import OrtExecutable

@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 from onnx import ModelProto, NodeProto
 
+from runtime.onnx_model import private_copy
+
 from ...errors import ModelError
 from ...passes.facts import NOTHING, Fact
 from ...passes.inline import History
@@ -30,8 +32,7 @@ def frame_of(source: OnnxSource) -> ModelProto:
 
 def merge_submodels(frame: ModelProto, submodels: Iterable[ModelProto], order: Sequence[str]) -> ModelProto:
     """One model with each node and weight of `submodels` once, and the nodes in `order`. O(size)."""
-    merged = ModelProto()
-    merged.CopyFrom(frame)
+    merged = private_copy(frame)
     graph = merged.graph
     defined = {"", *(port.name for port in graph.input), *(tensor.name for tensor in graph.initializer)}
     nodes: dict[str, NodeProto] = {}

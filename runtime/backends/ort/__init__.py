@@ -65,21 +65,21 @@ class OrtBackend:
         on_cpu = self._provider.name == providers.CPU
         level = _LEVELS.ORT_DISABLE_ALL if on_cpu else _LEVELS.ORT_ENABLE_BASIC
         light = {"intra_op_num_threads": 1, "session.disable_prepacking": 1}
-        self._checked_session(submodel, {"graph_optimization_level": level, **light}, {})
+        self._checked_session(submodel, {"graph_optimization_level": level, **light})
 
     def compile(self, submodel: Submodel, tuning: Tuning) -> OrtExecutable:
         settings = _settings(tuning, submodel)
         if not tuning.export or external_tensors(submodel.model):
-            return self._executable(self._checked_session(submodel, settings, dict(tuning.extra)), submodel)
+            return self._executable(self._checked_session(submodel, settings), submodel)
         with tempfile.TemporaryDirectory(prefix="partitioner-") as folder:
             path = Path(folder, "compiled.onnx")
             settings |= self._provider.export_options(str(path))
-            session = self._checked_session(submodel, settings, dict(tuning.extra))
+            session = self._checked_session(submodel, settings)
             return self._executable(session, submodel, path.read_bytes() if path.exists() else None)
 
     def restore(self, blob: bytes, ports: Submodel, tuning: Tuning) -> OrtExecutable:
         settings = {**_settings(tuning, ports), "graph_optimization_level": _LEVELS.ORT_DISABLE_ALL}
-        session = self._session_or_refusal(onnx.ModelProto.FromString(blob), settings, dict(tuning.extra))
+        session = self._session_or_refusal(onnx.ModelProto.FromString(blob), settings)
         return self._executable(session, ports)
 
     def _executable(
@@ -91,15 +91,13 @@ class OrtBackend:
         on_host = all(info.name == "Cpu" for info in session.get_input_memory_infos() if info is not None)
         return (HostExecutable if on_host else OrtExecutable)(session, submodel, blob)
 
-    def _checked_session(
-        self, submodel: Submodel, settings: dict[str, Any], extra: dict[str, Any]
-    ) -> ort.InferenceSession:
+    def _checked_session(self, submodel: Submodel, settings: dict[str, Any]) -> ort.InferenceSession:
         """A session in which the provider has every node."""
         if submodel.format != "onnx":
             raise Refusal("ONNX Runtime runs only ONNX models")
         model = widen_outputs(submodel)
         try:
-            return self._session_or_refusal(model, settings, extra)
+            return self._session_or_refusal(model, settings)
         except Refusal as refusal:
             if refusal.out_of_memory or settings.get("graph_optimization_level") == _LEVELS.ORT_DISABLE_ALL:
                 raise
@@ -108,15 +106,13 @@ class OrtBackend:
             try:
                 # An optimiser may have fused nodes that the provider takes into one that it does not.
                 plain = {**settings, "graph_optimization_level": _LEVELS.ORT_DISABLE_ALL}
-                return self._session_or_refusal(model, plain, extra)
+                return self._session_or_refusal(model, plain)
             except Refusal as second:
                 raise (refusal if refusal.nodes else second) from refusal.__cause__
 
-    def _session_or_refusal(
-        self, model: onnx.ModelProto, settings: dict[str, Any], extra: dict[str, Any]
-    ) -> ort.InferenceSession:
+    def _session_or_refusal(self, model: onnx.ModelProto, settings: dict[str, Any]) -> ort.InferenceSession:
         try:
-            session = self._session(model, {**settings, **self._provider.options, **extra})
+            session = self._session(model, {**settings, **self._provider.options})
         except Exception as error:
             raise refusal_from(error, _MENTION, _holders(model)) from error
         if self._provider.name == providers.CPU:

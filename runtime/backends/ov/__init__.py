@@ -128,7 +128,7 @@ class OvBackend:
             # An ONNX submodel has the precision in its types already.
             hints = {name: hint for hint, name in _FLOAT_NAMES.items()}
             config[_PRECISION] = "dynamic" if model_format == "onnx" else hints[tuning.half]
-        return {**config, **tuning.extra}
+        return config
 
     def _compile(self, model: ov.Model, submodel: Submodel, config: Mapping[str, Any]) -> ov.CompiledModel:
         try:

@@ -79,6 +79,18 @@ def test_submodels_share_the_weights():
     assert addresses(Cutter(plan).submodel(plan.subgraphs[0]).model) == addresses(model)
 
 
+def test_a_saved_plan_stores_once_the_weights_that_its_steps_share(tmp_path):
+    weights = [ops.constant(floats(128, 128, seed=seed) / 12) for seed in range(3)]
+    x = value = ops.parameter([1, 128], np.float32)
+    for at, (name, weight) in enumerate([("a", 0), ("b", 1), ("a", 2), ("b", 0), ("b", 2)]):
+        value = ops.matmul(value, weights[weight], False, False, name=f"{name}{at}")
+    model, inputs = ov.Model([value], [x]), [floats(1, 128)]
+    partitioner.partition(model, DEVICES, affinity={"a?": "A", "b?": "B"}).save(tmp_path)
+    assert sorted(path.stat().st_size for path in tmp_path.glob("*.bin")) == [2**16, 2**17]
+    expected = CORE.compile_model(model, "CPU", EXACT)(inputs)[0]
+    assert relative_error(partitioner.load(tmp_path).compile()(inputs)[0], expected) < 1e-4
+
+
 def test_fixed_shapes_and_values():
     plan = partitioner.partition(
         two_in_two_out(-1), DEVICES, shapes={"x": [3, 4]}, constants={"y": np.ones((3, 4))}
