@@ -1,5 +1,6 @@
-"""Labels nodes with devices. Pure: it runs nothing and knows no model format."""
+"""The graph of a model, and the choice of a device for each node. It runs nothing and knows no format."""
 
-from .verdict import Decision, Verdict
+from .claims import Claim
+from .verdict import Cause, Decision, Verdict
 
-__all__ = ["Decision", "Verdict"]
+__all__ = ["Cause", "Claim", "Decision", "Verdict"]

@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from .verdict import Decision, Verdict
+from .claims import JointClaim, Support
+from .verdict import SETBACKS, Cause, Decision, Verdict
 
 Groups = Sequence[Sequence[int]]
-_SETBACKS = ("compile failure", "accuracy", "memory")
-"""Refusals that come after a device has claimed the node."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,9 @@ class Unplaceable(Exception):
 
 @dataclass
 class Assignment:
+    """A decision for each node, and the verdicts that the decisions rest on."""
+
+    support: Support
     decisions: dict[int, Decision] = field(default_factory=dict)
     pinned: set[int] = field(default_factory=set)
     """The nodes that a pin holds in place, their must-groups included."""
@@ -37,16 +39,16 @@ class Assignment:
     """The nodes that are not where their pin says."""
 
 
-def takers(verdicts: Sequence[Sequence[Verdict]], nodes: Sequence[int]) -> list[int]:
+def supporting_devices(verdicts: Sequence[Sequence[Verdict]], nodes: Sequence[int]) -> list[int]:
     """The devices that accept all of `nodes`, by priority. Reluctant ones count only if all are."""
     accepting = [d for d, column in enumerate(verdicts) if all(column[node].accepted for node in nodes)]
-    return [d for d in accepting if not any(verdicts[d][node].reluctant for node in nodes)] or accepting
+    return [d for d in accepting if not any(verdicts[d][node].last_resort for node in nodes)] or accepting
 
 
 def assign(
     nodes: Sequence[int],
     devices: Sequence[str],
-    verdicts: Sequence[Sequence[Verdict]],
+    support: Support,
     *,
     must: Groups = (),
     pins: Mapping[int, Pin] | None = None,
@@ -56,10 +58,10 @@ def assign(
 ) -> Assignment:
     """Give each of `nodes` the first device that takes it. O(nodes * devices). Raises `Unplaceable`.
 
-    `verdicts[device][node]` is by priority. `preferred` replaces priority. `follows` maps a node that does
+    `devices` are by priority, and `preferred` replaces priority. `follows` maps a node that does
     next to nothing to the node whose device it shares if it can.
     """
-    assigner = _Assigner(devices, verdicts, pins or {}, preferred or {})
+    assigner = _Assigner(devices, support, pins or {}, preferred or {})
     decisions = assigner.result.decisions
     for group in must:
         assigner.place_must(group)
@@ -69,6 +71,8 @@ def assign(
     for node in assigner.preferred:
         if node not in decisions and (decision := assigner.wish([node])):
             decisions[node] = decision
+    for joint in support.joint:
+        assigner.place_joint(joint)
     for group in should:
         assigner.place_should(group)
     for node in nodes:
@@ -81,26 +85,36 @@ class _Assigner:
     def __init__(
         self,
         devices: Sequence[str],
-        verdicts: Sequence[Sequence[Verdict]],
+        support: Support,
         pins: Mapping[int, Pin],
         preferred: Mapping[int, Decision],
     ) -> None:
-        self.devices, self.verdicts, self.pins, self.preferred = devices, verdicts, pins, preferred
+        self.devices, self.verdicts, self.pins, self.preferred = devices, support.verdicts, pins, preferred
         self.numbers = {name: number for number, name in enumerate(devices)}
-        self.result = Assignment()
+        self.result = Assignment(support)
         self.decision = lru_cache(None)(Decision)
 
     def first(self, node: int, leader: int | None = None) -> Decision:
         verdict = self.verdicts[0][node]
-        found = [0] if verdict.accepted and not verdict.reluctant and leader is None else self._takers([node])
+        found = (
+            [0]
+            if verdict.accepted and not verdict.last_resort and leader is None
+            else self._supporting_devices([node])
+        )
         led = None if leader is None else self.result.decisions.get(leader)
         if led and self.numbers.get(led.device) in found[1:]:
-            return self.decision(led.device, "group", "it does next to no work, so it stays with its input")
+            return self.decision(
+                led.device, Cause.GROUP, "it does next to no work, so it stays with its input"
+            )
         return self._by_priority(found[0], node)
 
     def wish(self, group: Sequence[int]) -> Decision | None:
         wished = self.preferred.get(group[0])
-        return wished if wished and self.numbers[wished.device] in takers(self.verdicts, group) else None
+        return (
+            wished
+            if wished and self.numbers[wished.device] in supporting_devices(self.verdicts, group)
+            else None
+        )
 
     def place_must(self, group: Sequence[int]) -> None:
         result = self.result
@@ -110,13 +124,13 @@ class _Assigner:
         if chosen is not None:
             result.pinned.update(group)
         wished = self.wish(group)
-        device = self._takers(group)[0] if chosen is None else chosen
+        device = self._supporting_devices(group)[0] if chosen is None else chosen
         if chosen is None and wished:
             device = self.numbers[wished.device]
         for node in group:
             if device in allowed.get(node, ()):
                 reason = f"the pin {self.pins[node].pattern!r} puts it there"
-                result.decisions[node] = self.decision(self.devices[device], "pin", reason)
+                result.decisions[node] = self.decision(self.devices[device], Cause.PIN, reason)
                 continue
             if node in self.pins:
                 result.overridden[node] = self.pins[node]
@@ -127,11 +141,25 @@ class _Assigner:
                 result.decisions[node] = self._in_group(device, node, reason)
             else:
                 reason = "it shares a value that cannot cross between devices, which overrides its pin"
-                result.decisions[node] = self.decision(self.devices[device], "group", reason)
+                result.decisions[node] = self.decision(self.devices[device], Cause.GROUP, reason)
+
+    def place_joint(self, joint: JointClaim) -> None:
+        """Put all nodes of a joint claim on its device if one needs it, and none is elsewhere already."""
+        decisions, device = self.result.decisions, self.numbers[joint.claim.device]
+        homes = (
+            self.numbers[decisions[node].device] if node in decisions else self._supporting_devices([node])[0]
+            for node in joint.dependent
+        )
+        free = all(decisions[n].device == joint.claim.device for n in joint.nodes if n in decisions)
+        if free and device in homes and device in supporting_devices(self.verdicts, joint.nodes):
+            for node in joint.nodes:
+                if node not in decisions:
+                    reason = "its device takes a neighbour only together with it"
+                    decisions[node] = self._in_group(device, node, reason)
 
     def place_should(self, group: Sequence[int]) -> None:
         decisions = self.result.decisions
-        found = takers(self.verdicts, group)
+        found = supporting_devices(self.verdicts, group)
         placed = [self.numbers.get(decisions[node].device) for node in group if node in decisions]
         device = placed[0] if placed else found[0] if found else None
         if device is not None and device in found:
@@ -142,23 +170,23 @@ class _Assigner:
     def _pinned_to(self, node: int) -> list[int]:
         pin = self.pins[node]
         columns = [self.verdicts[device] for device in pin.devices]
-        found = [pin.devices[at] for at in takers(columns, [node])]
-        if not found and not any(column[node].cause in _SETBACKS for column in columns):
+        found = [pin.devices[at] for at in supporting_devices(columns, [node])]
+        if not found and not any(column[node].cause in SETBACKS for column in columns):
             raise Unplaceable([node], pin)
         return found
 
-    def _takers(self, nodes: Sequence[int]) -> list[int]:
-        if found := takers(self.verdicts, nodes):
+    def _supporting_devices(self, nodes: Sequence[int]) -> list[int]:
+        if found := supporting_devices(self.verdicts, nodes):
             return found
         raise Unplaceable(nodes)
 
     def _in_group(self, device: int, node: int, reason: str) -> Decision:
-        if self._takers([node])[0] == device:
+        if self._supporting_devices([node])[0] == device:
             return self._by_priority(device, node)
-        return self.decision(self.devices[device], "group", reason)
+        return self.decision(self.devices[device], Cause.GROUP, reason)
 
     def _by_priority(self, device: int, node: int) -> Decision:
         causes = [column[node].cause for column in self.verdicts[:device]]
-        cause = next((cause for cause in causes if cause in _SETBACKS), "support")
+        cause = next((cause for cause in causes if cause in SETBACKS), Cause.SUPPORT)
         reason = "it is the next device that takes the node" if device else "the first device takes the node"
         return self.decision(self.devices[device], cause, reason)

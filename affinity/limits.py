@@ -3,35 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import Any, Protocol
+from typing import Any
 
-
-class TypeView(Protocol):
-    @property
-    def dtype(self) -> str | None: ...
-    @property
-    def shape(self) -> tuple[int | str | None, ...] | None: ...
-    @property
-    def static(self) -> bool: ...
-
-
-class GraphView(Protocol):
-    """What limits need of a graph. A negative value id is an input or output that is left out."""
-
-    @property
-    def ops(self) -> Sequence[str]: ...
-    @property
-    def reads(self) -> Sequence[Sequence[int]]: ...
-    @property
-    def writes(self) -> Sequence[Sequence[int]]: ...
-    @property
-    def types(self) -> Sequence[TypeView]: ...
-    @property
-    def constant(self) -> Sequence[bool]: ...
-    def attributes(self, node: int, /) -> Mapping[str, Any]: ...
+from .graph import Graph
 
 
 @dataclass(frozen=True)
@@ -83,7 +60,7 @@ class Limits:
     max_rank: int | None = None
     ops: Mapping[str, OpLimits] = field(default_factory=dict)
 
-    def refusal(self, graph: GraphView, node: int) -> str | None:
+    def refusal(self, graph: Graph, node: int) -> str | None:
         """Why the limits rule the node out, or None. Nodes with one cause get equal words."""
         op = graph.ops[node]
         if reason := self.op_refusal(op):
@@ -111,6 +88,10 @@ class Limits:
             if self.static_shapes and not found.static:
                 return "the profile takes static shapes only"
         return None
+
+    def limited_attributes(self, op: str) -> list[str]:
+        """Return the names, in lower case, of the attributes of an op that have limits."""
+        return [name.lower() for name in self._by_op.get(_key(op), _NO_LIMITS).attributes]
 
     def op_refusal(self, op: str) -> str | None:
         """Why the limits rule out every node of an op, or None. Ports and constants are no ops."""

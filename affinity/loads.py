@@ -32,13 +32,15 @@ class Loads:
         ).tolist()
         self._seconds = seconds
         self._links = links
-        self._flows = [flow for flow in units.flows if flow.readers or flow.returned]
+        self._activations = [
+            activation for activation in units.activations if activation.readers or activation.returned
+        ]
         self._touches: list[list[int]] = [[] for _ in self.labels]
-        self._readers_on = [[0] * len(links) for _ in self._flows]
-        for index, flow in enumerate(self._flows):
-            if flow.writer != OUTSIDE:
-                self._touches[flow.writer].append(index)
-            for reader in flow.readers:
+        self._readers_on = [[0] * len(links) for _ in self._activations]
+        for index, activation in enumerate(self._activations):
+            if activation.writer != OUTSIDE:
+                self._touches[activation.writer].append(index)
+            for reader in activation.readers:
                 self._touches[reader].append(index)
                 self._readers_on[index][self.labels[reader]] += 1
             self._charge(index, 1)
@@ -53,8 +55,10 @@ class Loads:
         """The units that this one reads from or writes to."""
         found: dict[int, None] = {}
         for index in self._touches[unit]:
-            flow = self._flows[index]
-            found.update(dict.fromkeys(flow.readers if flow.writer == unit else (flow.writer,)))
+            activation = self._activations[index]
+            found.update(
+                dict.fromkeys(activation.readers if activation.writer == unit else (activation.writer,))
+            )
         found.pop(OUTSIDE, None)
         return list(found)
 
@@ -67,18 +71,18 @@ class Loads:
         self.stages[left] -= self._seconds.item(unit, left)
         self.stages[device] += self._seconds.item(unit, device)
         for index in self._touches[unit]:
-            if self._flows[index].writer != unit:
+            if self._activations[index].writer != unit:
                 self._readers_on[index][left] -= 1
                 self._readers_on[index][device] += 1
             self._charge(index, 1)
         return left
 
     def _charge(self, index: int, sign: int) -> None:
-        flow = self._flows[index]
-        home = OUTSIDE if flow.writer == OUTSIDE else self.labels[flow.writer]
+        activation = self._activations[index]
+        home = OUTSIDE if activation.writer == OUTSIDE else self.labels[activation.writer]
         ends = [device for device, count in enumerate(self._readers_on[index]) if count and device != home]
-        if home != OUTSIDE and (ends or flow.returned):
+        if home != OUTSIDE and (ends or activation.returned):
             ends.append(home)
         for device in ends:
             link = self._links[device]
-            self.stages[device] += sign * (link.per_value + link.per_byte * flow.nbytes)
+            self.stages[device] += sign * (link.per_value + link.per_byte * activation.nbytes)

@@ -37,17 +37,17 @@ class Footprint:
 
     def __init__(self, units: Units) -> None:
         self.count = len(units)
-        flows, weights = units.flows, units.weights
+        activations, weights = units.activations, units.weights
         self._weight_bytes = np.array([w.nbytes for w in weights], np.int64)
         self._half_bytes = np.array([w.nbytes // (2 if w.float32 else 1) for w in weights], np.int64)
         self._weight_uses = _pairs([w.readers for w in weights])
-        self._flow_bytes = np.array([f.nbytes for f in flows], np.int64)
-        self._flow_uses = _pairs(
-            [f.readers if f.writer == OUTSIDE else (f.writer, *f.readers) for f in flows]
+        self._activation_bytes = np.array([f.nbytes for f in activations], np.int64)
+        self._activation_uses = _pairs(
+            [f.readers if f.writer == OUTSIDE else (f.writer, *f.readers) for f in activations]
         )
-        self._writer = np.array([f.writer for f in flows], np.int64)
-        self._last_use = np.array([max((f.writer, *f.readers)) for f in flows], np.int64)
-        self._dies = np.where([f.returned for f in flows], self.count - 1, self._last_use)
+        self._writer = np.array([f.writer for f in activations], np.int64)
+        self._last_use = np.array([max((f.writer, *f.readers)) for f in activations], np.int64)
+        self._dies = np.where([f.returned for f in activations], self.count - 1, self._last_use)
 
     def weights(self, chosen: np.ndarray, half: bool = False) -> int:
         """`chosen` is a mask over the units, here and below."""
@@ -55,8 +55,8 @@ class Footprint:
         return int(sizes[_used(self._weight_uses, chosen, len(sizes))].sum())
 
     def peak(self, chosen: np.ndarray) -> int:
-        used = _used(self._flow_uses, chosen, len(self._flow_bytes))
-        live = self._spans(np.maximum(self._writer[used], 0), self._dies[used], self._flow_bytes[used])
+        used = _used(self._activation_uses, chosen, len(self._activation_bytes))
+        live = self._spans(np.maximum(self._writer[used], 0), self._dies[used], self._activation_bytes[used])
         return int(live[chosen].max(initial=0))
 
     def need(self, chosen: np.ndarray, half: bool = False) -> int:
@@ -69,14 +69,17 @@ class Footprint:
         """What each unit needs on a device of its own."""
         sizes = self._half_bytes if half else self._weight_bytes
         total = np.zeros(self.count, np.int64)
-        for (item, unit), nbytes in ((self._weight_uses, sizes), (self._flow_uses, self._flow_bytes)):
+        for (item, unit), nbytes in (
+            (self._weight_uses, sizes),
+            (self._activation_uses, self._activation_bytes),
+        ):
             np.add.at(total, unit, nbytes[item])
         return total
 
     def crossing(self) -> np.ndarray:
         """For each unit, the bytes that a cut just ahead of it would hand over."""
         inner = self._writer != OUTSIDE
-        return self._spans(self._writer[inner] + 1, self._last_use[inner], self._flow_bytes[inner])
+        return self._spans(self._writer[inner] + 1, self._last_use[inner], self._activation_bytes[inner])
 
     def _spans(self, first: np.ndarray, last: np.ndarray, nbytes: np.ndarray) -> np.ndarray:
         change = np.zeros(self.count + 1, np.int64)

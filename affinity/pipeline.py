@@ -11,7 +11,8 @@ import numpy as np
 
 from .loads import Link, Loads
 from .memory import Budget, Footprint, within
-from .units import OUTSIDE, Units, topological_order
+from .order import topological_order
+from .units import OUTSIDE, Units
 
 MOST_CUTS = 160
 """Places in one order at which a stage may end."""
@@ -161,10 +162,10 @@ def _cut_places(units: Units, position: np.ndarray, work: np.ndarray) -> np.ndar
     if count <= MOST_CUTS:
         return np.arange(count + 1)
     change = np.zeros(count + 1)
-    for flow in units.flows:
-        if flow.writer != OUTSIDE and flow.readers:
-            change[position[flow.writer] + 1] += flow.nbytes
-            change[max(position[reader] for reader in flow.readers) + 1] -= flow.nbytes
+    for activation in units.activations:
+        if activation.writer != OUTSIDE and activation.readers:
+            change[position[activation.writer] + 1] += activation.nbytes
+            change[max(position[reader] for reader in activation.readers) + 1] -= activation.nbytes
     progress = 0.75 * (work.cumsum() - work) / (work.sum() or 1) + 0.25 * np.arange(count) / count
     share = (progress * MOST_CUTS).astype(np.int64)
     by_size = np.lexsort((change.cumsum()[:-1], share))
@@ -176,12 +177,14 @@ def _handovers(units: Units, block: np.ndarray, size: int) -> np.ndarray:
     """For each stretch of blocks from i up to j, the values and the bytes that enter or leave it."""
     block_of = block.tolist()
     boxes = []  # (least i, greatest i, least j, greatest j, bytes)
-    for flow in units.flows:
-        written = -1 if flow.writer == OUTSIDE else block_of[flow.writer]
-        visits = sorted({written, *(block_of[reader] for reader in flow.readers)})
-        boxes += [(a + 1, b, b + 1, size - 1, flow.nbytes) for a, b in itertools.pairwise(visits)]
+    for activation in units.activations:
+        written = -1 if activation.writer == OUTSIDE else block_of[activation.writer]
+        visits = sorted({written, *(block_of[reader] for reader in activation.readers)})
+        boxes += [(a + 1, b, b + 1, size - 1, activation.nbytes) for a, b in itertools.pairwise(visits)]
         if written >= 0:
-            boxes.append((0, written, written + 1, size - 1 if flow.returned else visits[-1], flow.nbytes))
+            boxes.append(
+                (0, written, written + 1, size - 1 if activation.returned else visits[-1], activation.nbytes)
+            )
     top, bottom, left, right, nbytes = np.array(boxes, np.int64).reshape(-1, 5).T
     change = np.zeros((2, size + 1, size + 1), np.int64)
     for row, row_sign in ((top, 1), (bottom + 1, -1)):

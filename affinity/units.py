@@ -2,61 +2,18 @@
 
 from __future__ import annotations
 
-import heapq
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+
+from .graph import Graph
+from .order import topological_order
 
 OUTSIDE = -1
 """In place of a unit: the caller, who gives the inputs and takes the outputs."""
 
 
-class Sized(Protocol):
-    @property
-    def dtype(self) -> str | None: ...
-
-    @property
-    def nbytes(self) -> int: ...
-
-
-class Dataflow(Protocol):
-    """Nodes in a topological order. A negative value is one that is left out."""
-
-    @property
-    def reads(self) -> Sequence[Sequence[int]]: ...
-
-    @property
-    def writes(self) -> Sequence[Sequence[int]]: ...
-
-    @property
-    def types(self) -> Sequence[Sized]: ...
-
-    @property
-    def constant(self) -> Sequence[bool]: ...
-
-    @property
-    def outputs(self) -> Sequence[int]: ...
-
-    @property
-    def producer(self) -> Sequence[int]: ...
-
-    @property
-    def readers(self) -> Sequence[Sequence[int]]: ...
-
-    @property
-    def placed(self) -> Sequence[int]: ...
-
-    @property
-    def predecessors(self) -> Sequence[Sequence[int]]: ...
-
-    @property
-    def nested_bytes(self) -> Mapping[int, int]: ...
-
-    def copies_for(self, nodes: Iterable[int]) -> Sequence[int]: ...
-
-
 @dataclass(frozen=True, slots=True)
-class Flow:
+class Activation:
     """A value that is computed or given. `readers` is sorted, and leaves out the writer."""
 
     nbytes: int
@@ -79,7 +36,7 @@ class Units:
     """Each must-group is one unit, and so is each other placed node. They are in a topological order."""
 
     members: list[list[int]]
-    flows: list[Flow]
+    activations: list[Activation]
     weights: list[Weight]
 
     def __len__(self) -> int:
@@ -87,30 +44,13 @@ class Units:
 
     def successors(self) -> list[list[int]]:
         found: list[list[int]] = [[] for _ in self.members]
-        for flow in self.flows:
-            if flow.writer != OUTSIDE:
-                found[flow.writer].extend(flow.readers)
+        for activation in self.activations:
+            if activation.writer != OUTSIDE:
+                found[activation.writer].extend(activation.readers)
         return found
 
 
-def topological_order(successors: Sequence[Sequence[int]], keys: Sequence[float]) -> list[int]:
-    """The order that always takes the ready vertex with the least key. O(E + V log V)."""
-    waiting = [0] * len(successors)
-    for following in successors:
-        for vertex in following:
-            waiting[vertex] += 1
-    ready = sorted((keys[vertex], vertex) for vertex, count in enumerate(waiting) if not count)
-    order = []
-    while ready:
-        order.append(heapq.heappop(ready)[1])
-        for vertex in successors[order[-1]]:
-            waiting[vertex] -= 1
-            if not waiting[vertex]:
-                heapq.heappush(ready, (keys[vertex], vertex))
-    return order
-
-
-def units_of(graph: Dataflow, groups: Sequence[Sequence[int]] = ()) -> Units:
+def units_of(graph: Graph, groups: Sequence[Sequence[int]] = ()) -> Units:
     """Contract the disjoint `groups`, keeping the graph's own order as far as they allow.
 
     What a copied node computes (a dequantised weight) is a flow that lives only while its reader runs.
@@ -118,13 +58,13 @@ def units_of(graph: Dataflow, groups: Sequence[Sequence[int]] = ()) -> Units:
     members = _members(graph, groups)
     unit_of = {node: unit for unit, nodes in enumerate(members) for node in nodes}
     returned = set(graph.outputs)
-    flows = []
+    activations = []
     for value, kind in enumerate(graph.types):
         if not graph.constant[value]:
             writer = unit_of.get(graph.producer[value], OUTSIDE)
             readers = sorted({unit_of[node] for node in graph.readers[value] if node in unit_of} - {writer})
             if readers or writer != OUTSIDE:
-                flows.append(Flow(kind.nbytes, writer, tuple(readers), value in returned))
+                activations.append(Activation(kind.nbytes, writer, tuple(readers), value in returned))
 
     needed_by: dict[int, list[int]] = {}
     for unit, nodes in enumerate(members):
@@ -133,17 +73,17 @@ def units_of(graph: Dataflow, groups: Sequence[Sequence[int]] = ()) -> Units:
             if graph.producer[value] < 0:
                 needed_by.setdefault(value, []).append(unit)
             else:
-                flows.append(Flow(graph.types[value].nbytes, unit, ()))
+                activations.append(Activation(graph.types[value].nbytes, unit, ()))
     weights = [
         Weight(graph.types[value].nbytes, graph.types[value].dtype == "float32", tuple(readers))
         for value, readers in needed_by.items()
     ]
     inner = graph.nested_bytes.items()
     weights += [Weight(nbytes, False, (unit_of[node],)) for node, nbytes in inner if node in unit_of]
-    return Units(members, flows, weights)
+    return Units(members, activations, weights)
 
 
-def _members(graph: Dataflow, groups: Sequence[Sequence[int]]) -> list[list[int]]:
+def _members(graph: Graph, groups: Sequence[Sequence[int]]) -> list[list[int]]:
     leader = {node: first for group in groups if group for first in [min(group)] for node in group}
     by_leader: dict[int, list[int]] = {}
     for node in graph.placed:
@@ -157,6 +97,6 @@ def _members(graph: Dataflow, groups: Sequence[Sequence[int]]) -> list[list[int]
         for before in graph.predecessors[node]:
             if unit_of[before] != unit:
                 successors[unit_of[before]].append(unit)
-    order = topological_order(successors, range(len(members)))
+    order = topological_order(successors)
     assert len(order) == len(members), "must-groups need each other in a ring"
     return [members[unit] for unit in order]

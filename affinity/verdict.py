@@ -1,31 +1,52 @@
 """A device's answer for one node, and the decision that follows from all the answers."""
 
 from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Cause(StrEnum):
+    """What lies behind a verdict or a decision. Code decides by this, and never by the words beside it."""
+
+    SUPPORT = "support"
+    """The device's runtime said so."""
+    PROFILE = "profile"
+    DEFECT = "defect"
+    PRECISION = "precision"
+    COMPILE_FAILURE = "compile failure"
+    ACCURACY = "accuracy"
+    MEMORY = "memory"
+    PIN = "pin"
+    GROUP = "group"
+    COST = "cost"
+    CONTROL_FLOW = "control flow"
+
+
+SETBACKS = (Cause.COMPILE_FAILURE, Cause.ACCURACY, Cause.MEMORY)
+"""The causes that are found only by trying a plan, after the device has accepted the node."""
 
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """Whether a device takes a node, and why.
-
-    `cause` is `support`, `profile`, `defect`, `compile failure`, `accuracy` or `memory`. A `reluctant`
-    device takes the node, but could get some values wrong: any other device that takes it goes first.
-    """
+    """Whether a device takes a node, and why."""
 
     accepted: bool
     reason: str
-    cause: str = "support"
-    reluctant: bool = False
+    cause: Cause = Cause.SUPPORT
+    last_resort: bool = False
+    """The device could get some values wrong, so any other device that takes the node goes first."""
     half: bool = False
-    """The device would run it in the half precision that was asked for."""
+    """The device would run the node in the half precision that was asked for."""
+
+    @property
+    def reluctant(self) -> bool:
+        """Another name for `last_resort`, which the dump and released programs use."""
+        return self.last_resort
 
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """Where a node goes.
-
-    `cause` is `support`, `pin`, `group`, `compile failure`, `accuracy`, `cost`, `memory` or `control flow`.
-    """
+    """The device that a node goes to, and why."""
 
     device: str
-    cause: str
+    cause: Cause
     reason: str

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Protocol
 
 import numpy as np
 
-from .limits import GraphView
-from .verdict import Verdict
+from .graph import Graph, op_set
+from .verdict import Cause, Verdict
 
 WIDE_INTEGERS = ("int64", "uint64")
 LIMIT = 2**31
@@ -17,24 +16,15 @@ _SENTINEL = 2**62
 """From here on, a number stands for 'to the end'. Devices saturate it."""
 
 
-def _ops(names: str) -> frozenset[str]:
-    return frozenset(names.split())
-
-
-_COUNTS = _ops("Shape ShapeOf Size ArgMax ArgMin NonZero NonMaxSuppression")
-_GROWS = _ops(
+_COUNTS = op_set("Shape ShapeOf Size ArgMax ArgMin NonZero NonMaxSuppression")
+_GROWS = op_set(
     """Mul Multiply Pow Power BitShift BitwiseLeftShift MatMul Gemm Einsum CumSum CumProd ReduceSum ReduceProd
     ReduceL1 ReduceL2 ReduceSumSquare ReduceMean Loop Scan"""
 )
-_DIVIDES = _ops("Div Divide Mod FloorMod")
-_ADDS = _ops("Add Sum Sub Subtract")
-_CASTS = _ops("Cast CastLike Convert ConvertLike")
-_TAKE_SENTINELS = _ops("Slice StridedSlice Loop")
-
-
-class Graph(GraphView, Protocol):
-    @property
-    def producer(self) -> Sequence[int]: ...
+_DIVIDES = op_set("Div Divide Mod FloorMod")
+_ADDS = op_set("Add Sum Sub Subtract")
+_CASTS = op_set("Cast CastLike Convert ConvertLike")
+_TAKE_SENTINELS = op_set("Slice StridedSlice Loop")
 
 
 class Widths:
@@ -62,21 +52,21 @@ class Widths:
         op, values = graph.ops[node], [v for v in (*graph.reads[node], *graph.writes[node]) if v >= 0]
         dtypes = [graph.types[value].dtype for value in values]
         if "float64" in dtypes and op not in _COUNTS:
-            return _reluctant("it computes float64 as float32")
+            return _last_resort("it computes float64 as float32")
         wide = [value for value, dtype in zip(values, dtypes, strict=True) if dtype in WIDE_INTEGERS]
         for value in wide:
             numbers = self._content(value) if graph.constant[value] else None
             sizes = np.abs(numbers.astype(np.float64)) if numbers is not None else np.zeros(0)
             if ((sizes > LIMIT) & (sizes < _SENTINEL)).any() and op not in _TAKE_SENTINELS:
-                return Verdict(False, "it computes int64 in 32 bits, and a constant needs more", "defect")
+                return Verdict(False, "it computes int64 in 32 bits, and a constant needs more", Cause.DEFECT)
             if (sizes >= _SENTINEL).any() and op not in _TAKE_SENTINELS:
-                return _reluctant("it computes int64 in 32 bits, and a constant needs more")
+                return _last_resort("it computes int64 in 32 bits, and a constant needs more")
         if op in _DIVIDES and dtypes[0] in ("int32", *WIDE_INTEGERS) and not self.bounded[values[0]]:
-            return _reluctant("it may divide integers as float32, and these depend on data")
+            return _last_resort("it may divide integers as float32, and these depend on data")
         if any(not self.bounded[value] for value in wide if value in graph.writes[node]):
             from_large = op in _CASTS and dtypes[0] in ("float32", "float16", "bfloat16", "uint32")
             if op in _GROWS or from_large:
-                return _reluctant("it computes int64 in 32 bits, and this result depends on data")
+                return _last_resort("it computes int64 in 32 bits, and this result depends on data")
         return None
 
     def limit(self, nodes: Sequence[int]) -> int:
@@ -87,5 +77,5 @@ class Widths:
         return LIMIT // terms
 
 
-def _reluctant(reason: str) -> Verdict:
-    return Verdict(True, reason, "defect", reluctant=True)
+def _last_resort(reason: str) -> Verdict:
+    return Verdict(True, reason, Cause.DEFECT, last_resort=True)

@@ -9,7 +9,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from . import _siblings  # noqa: F401
-from .errors import (
+from .core.errors import (
     AccuracyError,
     CompileError,
     DeviceError,
@@ -27,33 +27,27 @@ from .errors import (
 )
 
 if TYPE_CHECKING:
-    from .api import partition
-    from .collect import partition_graph
-    from .control.branches import find_branches, has_branching
-    from .control.lowering import lower_control_flow
-    from .devices import Device, available_devices
-    from .execution import CompiledPlan
-    from .hetero import AsyncInferQueue, Core, compile_model
-    from .plan import Plan
-    from .precision.conversion import convert_precision
-    from .storage.saved import load
+    from . import backend
+    from .core.device import Device
+    from .devices import available_devices
+    from .frontends.api import load, partition
+    from .frontends.branches import find_branches, has_branching
+    from .frontends.hetero import AsyncInferQueue, Core, compile_model
+    from .frontends.onnx_tools import convert_precision, lower_control_flow
+    from .frontends.plan import CompiledPlan, Plan
+    from .planning.collect import partition_graph
 
 _HOMES = {
-    "AsyncInferQueue": "hetero",
-    "CompiledPlan": "execution",
-    "Core": "hetero",
-    "Device": "devices",
-    "Plan": "plan",
-    "available_devices": "devices",
-    "compile_model": "hetero",
-    "convert_precision": "precision.conversion",
-    "find_branches": "control.branches",
-    "has_branching": "control.branches",
-    "load": "storage.saved",
-    "lower_control_flow": "control.lowering",
-    "partition": "api",
-    "partition_graph": "collect",
+    "core.device": ["Device"],
+    "devices": ["available_devices"],
+    "frontends.api": ["load", "partition"],
+    "frontends.branches": ["find_branches", "has_branching"],
+    "frontends.hetero": ["AsyncInferQueue", "Core", "compile_model"],
+    "frontends.onnx_tools": ["convert_precision", "lower_control_flow"],
+    "frontends.plan": ["CompiledPlan", "Plan"],
+    "planning.collect": ["partition_graph"],
 }
+"""The module of each name that is imported on first use."""
 
 __all__ = [
     "AccuracyError",
@@ -76,6 +70,7 @@ __all__ = [
     "SavedPlanError",
     "UnsupportedError",
     "available_devices",
+    "backend",
     "compile_model",
     "convert_precision",
     "find_branches",
@@ -89,9 +84,12 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+        if name == "backend":
+            return importlib.import_module(".backend", __name__)
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f".{home}", __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return __all__

@@ -2,22 +2,38 @@
 
 import os
 
-from .contract import Backend, Executable, Port, Refusal, Submodel, Traits, Tuning, Unavailable
-from .registry import discover, known_devices, open_backend
+from .contract import (
+    Backend,
+    Capabilities,
+    CompileOptions,
+    Executable,
+    NotInstalled,
+    Plugin,
+    Port,
+    Refusal,
+    Submodel,
+    Unavailable,
+)
+from .registry import discover, known_devices, open_backend, plugin, prefixes, reference_backend
 
 os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "Backend",
+    "Capabilities",
+    "CompileOptions",
     "Executable",
+    "NotInstalled",
+    "Plugin",
     "Port",
     "Refusal",
     "Submodel",
-    "Traits",
-    "Tuning",
     "Unavailable",
     "discover",
     "known_devices",
     "open_backend",
+    "plugin",
+    "prefixes",
+    "reference_backend",
 ]

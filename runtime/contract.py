@@ -1,23 +1,21 @@
 """What a backend is handed, and what it answers."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Protocol, runtime_checkable
+
+from affinity.defects import Defect
+from affinity.graph import ValueType
+from affinity.rules import Rule
 
 
 @dataclass(frozen=True, slots=True)
 class Port:
-    """An input or output. `dtype` is a name of numpy or ml_dtypes, or `string`; None is unknown."""
+    """An input or an output of a model."""
 
     name: str
-    dtype: str | None
-    shape: tuple[int | str | None, ...] | None
-    kind: str = "tensor"
-
-    @property
-    def static(self) -> bool:
-        """Whether this is a tensor whose every dimension is known."""
-        return self.kind == "tensor" and self.shape is not None and all(type(d) is int for d in self.shape)
+    type: ValueType
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,31 +58,50 @@ class Unavailable(Exception):
     """A device is not on this machine, or its runtime cannot load it."""
 
 
+class NotInstalled(Unavailable):
+    """The package of a device's runtime is not installed."""
+
+
 @dataclass(frozen=True)
-class Traits:
-    """Facts about a device that hold for every model."""
+class Capabilities:
+    """Facts about a device that hold for every model. Planning goes by these, never by a device's name."""
 
     name: str
-    """Resolved, such as `OV:GPU.1` or `ORT:QNN`."""
+    """The full name, which starts with the plugin's prefix: `OV:GPU.1` or `ORT:QNN`."""
     kind: str
     """`CPU`, `GPU` or `NPU`."""
     hardware: str
     version: str
-    """Of the package that computes: the plugin if there is one, else the runtime."""
-    formats: tuple[str, ...]
+    """The version of the package that computes. Cached answers and code are kept apart by it."""
+    formats: tuple[str, ...] = ("onnx",)
+    """The model formats that it reads: `onnx`, `openvino` or both."""
     simulated: bool = False
-    """A vendor's simulator or a software adapter stands in for the hardware."""
+    """A simulator, a software adapter or an interpreter stands in for the hardware."""
     float32_as: str = "float32"
-    """What float32 is computed in, with the options in force."""
+    """The type that float32 is computed in, with the options in force."""
     wide_types: bool = True
     """False if int64, uint64 and float64 are computed in 32 bits."""
     passes_sequences: bool = False
+    """Its submodels may have sequences as inputs and outputs."""
     memory: int | None = None
     """Bytes of its own memory, if it reports any."""
+    _: KW_ONLY
+    needs_rank: bool = False
+    """It takes no input or output whose number of dimensions is unknown."""
+    static_shapes: bool = False
+    """It takes no node that reads a value with an open dimension, so it is not asked about any."""
+    refuses_shape_arithmetic: bool = False
+    """It accepts nodes that compute on shapes one by one, and may refuse them within a whole model."""
+    reference_for: tuple[str, ...] = ()
+    """The formats whose meaning it defines, so that other devices' results are compared with its own."""
+    host_version: str = ""
+    """The version of the runtime that hosts the package of `version`, if that is another package."""
+    defects: tuple[Defect, ...] = field(default=(), compare=False)
+    rules: tuple[Rule, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)
-class Tuning:
+class CompileOptions:
     """How a compiled submodel will be used."""
 
     chained: bool = False
@@ -111,7 +128,7 @@ class Executable(Protocol):
 
 
 @runtime_checkable
-class Binds(Protocol):
+class Bindable(Protocol):
     """An executable that can work in place on buffers of the host."""
 
     def bind(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[[], Any]:
@@ -119,7 +136,7 @@ class Binds(Protocol):
 
 
 @runtime_checkable
-class Resident(Protocol):
+class ResidentValue(Protocol):
     """A value in memory other than the host's."""
 
     def fetch(self) -> Any:
@@ -127,39 +144,78 @@ class Resident(Protocol):
 
 
 @runtime_checkable
-class Keeps(Protocol):
+class DeviceResident(Protocol):
     """An executable with memory of its own, which it shares with all others whose `memory` is equal."""
 
     @property
     def memory(self) -> Hashable: ...
 
     def run_keeping(self, inputs: Sequence[Any], keep: Collection[int]) -> list[Any]:
-        """As `run`, but inputs may be `Resident` there, and so are the outputs at the positions `keep`."""
+        """Run with inputs that may be in its memory, and leave the outputs at the positions `keep` there."""
 
 
 @runtime_checkable
-class Exports(Protocol):
+class Exportable(Protocol):
     def export(self) -> bytes | None:
-        """What `Backend.restore` takes, if it was compiled with `Tuning.export` and the runtime has any."""
+        """Return a blob for `Backend.restore`, if it was compiled with `export` and the runtime has one."""
 
 
 @runtime_checkable
-class Profiles(Protocol):
+class Profilable(Protocol):
     def node_seconds(self, inputs: Sequence[Any]) -> dict[str, float]:
-        """The runtime's own times for one run, by its own names for nodes. Needs `Tuning.profile`."""
+        """The runtime's own times for one run, by its own names for nodes. Needs `CompileOptions.profile`."""
 
 
-class Backend(Protocol):
-    """One device, with its options. It answers for, compiles and runs the submodel that it is handed."""
+@runtime_checkable
+class Evaluates(Protocol):
+    """A reference backend that also answers for single ONNX nodes while a model is read."""
 
-    @property
-    def traits(self) -> Traits: ...
+    def evaluate(self, model: Any) -> list[Any]:
+        """Return the outputs of a model that has no inputs, or raise `Refusal`."""
 
+    def output_types(self, model: Any) -> dict[str, Any]:
+        """Return the `onnx.TypeProto` of each output that it can infer, without running the model."""
+
+
+class Backend(ABC):
+    """One opened device. It answers for, compiles and runs the submodels that it is handed."""
+
+    capabilities: Capabilities
+
+    @abstractmethod
     def query(self, submodel: Submodel) -> None:
-        """Raise `Refusal` unless the device itself claims every node."""
+        """Raise `Refusal` unless the device itself takes every node of the submodel."""
 
-    def compile(self, submodel: Submodel, tuning: Tuning) -> Executable:
-        """Raise `Refusal` if that fails, or if any node would run on another device."""
+    @abstractmethod
+    def compile(self, submodel: Submodel, options: CompileOptions) -> Executable:
+        """Compile a submodel. Raise `Refusal` if that fails, or if any node would run on another device."""
 
-    def restore(self, blob: bytes, ports: Submodel, tuning: Tuning) -> Executable:
-        """The executable that exported `blob`. Of `ports`, the model is not read. Raises `Refusal`."""
+    def restore(self, blob: bytes, ports: Submodel, options: CompileOptions) -> Executable:
+        """Return the executable that exported `blob`, or raise `Refusal`. `ports.model` is not given."""
+        raise Refusal("it loads no compiled code")
+
+
+class Plugin(ABC):
+    """Offers the devices of one runtime. An entry point of the group `partitioner.backends` names the class.
+
+    The entry point's name is the prefix of the devices. Here, their names go without it, in upper case.
+    """
+
+    formats: tuple[str, ...] = ("onnx",)
+    """The model formats that its devices read."""
+
+    @abstractmethod
+    def devices(self) -> Sequence[str]:
+        """Return the devices that are on this machine."""
+
+    def known_devices(self) -> Sequence[str]:
+        """Return all devices that some machine could have. Any other name counts as mistyped."""
+        return self.devices()
+
+    @abstractmethod
+    def open(self, name: str, options: Mapping[str, Any]) -> Backend:
+        """Open a device so that it computes in the model's precision if it can, or raise `Unavailable`."""
+
+    def open_with_low_precision(self, name: str, options: Mapping[str, Any]) -> Backend:
+        """Open a device and let its runtime pick the precision, as HETERO does."""
+        return self.open(name, options)

@@ -1,57 +1,150 @@
-"""What both runtimes need to know of an ONNX submodel: its nested graphs and where its weights lie."""
+"""The parts of an ONNX model that backends and the reader both need: nested graphs and stored weights."""
 
 import mmap
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from weakref import WeakValueDictionary
 
 import numpy as np
-import onnx
+from onnx import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    numpy_helper,
+)
 
 _mappings: WeakValueDictionary[tuple[str, int, int, int], mmap.mmap] = WeakValueDictionary()
 
 
-def nested_nodes(graph: onnx.GraphProto) -> Iterator[tuple[onnx.NodeProto, onnx.NodeProto]]:
-    """Each node at any depth, with the top-level node that holds it (or itself)."""
-    for top in graph.node:
-        pending = [top]
-        while pending:
-            node = pending.pop()
-            yield node, top
-            for attribute in node.attribute:
-                if attribute.type == onnx.AttributeProto.GRAPH:
-                    pending.extend(attribute.g.node)
+_GRAPH, _GRAPHS = AttributeProto.GRAPH, AttributeProto.GRAPHS
 
 
-def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for node, _ in nested_nodes(graph):
-        yield from (a.g for a in node.attribute if a.type == onnx.AttributeProto.GRAPH)
+def bodies(node: NodeProto) -> list[GraphProto]:
+    """The graphs that `node` holds in its attributes."""
+    found: list[GraphProto] = []
+    for attribute in node.attribute:
+        if attribute.type == _GRAPH and not attribute.ref_attr_name:
+            found.append(attribute.g)
+        elif attribute.type == _GRAPHS:
+            found.extend(attribute.graphs)
+    return found
 
 
-def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
-    """The weights and attributes, at any depth, whose content is in a file."""
-    tensors: list[onnx.TensorProto] = []
-    for graph in all_graphs(model.graph):
-        tensors.extend(graph.initializer)
-        tensors.extend(part for s in graph.sparse_initializer for part in (s.values, s.indices))
-        tensors.extend(a.t for node in graph.node for a in node.attribute if a.type == a.TENSOR)
-    return [tensor for tensor in tensors if tensor.data_location == onnx.TensorProto.EXTERNAL]
+def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
+    """`graph` and its bodies at any depth, outer ones first."""
+    found = [graph]
+    for current in found:
+        yield current
+        for node in current.node:
+            found.extend(bodies(node))
 
 
-def mapped_bytes(tensor: onnx.TensorProto) -> np.ndarray:
+def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """`nodes`, then the nodes of their bodies at any depth."""
+    found = list(nodes)
+    for node in found:
+        yield node
+        for body in bodies(node):
+            found.extend(body.node)
+
+
+def holders(graph: GraphProto) -> Iterator[tuple[NodeProto, NodeProto]]:
+    """Yield each node at any depth, with the top-level node that holds it or is it."""
+    return ((node, top) for top in graph.node for node in all_nodes([top]))
+
+
+def opsets(model: ModelProto) -> dict[str, int]:
+    """The version of each imported domain. The standard one is `""`."""
+    return {entry.domain: entry.version for entry in model.opset_import}
+
+
+def every_node(model: ModelProto) -> Iterator[NodeProto]:
+    return all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)])
+
+
+def tensors_in(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
+    """The tensors that `nodes` hold in attributes and as their bodies' initializers, one level deep."""
+    for node in nodes:
+        for attribute in node.attribute:
+            if attribute.type == AttributeProto.TENSOR and attribute.HasField("t"):
+                yield attribute.t
+            elif attribute.type == AttributeProto.TENSORS:
+                yield from attribute.tensors
+            elif attribute.type == AttributeProto.GRAPH:
+                yield from attribute.g.initializer
+
+
+def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    """Every tensor that `model` stores, at any depth."""
+    yield from model.graph.initializer
+    yield from tensors_in(every_node(model))
+
+
+def is_external(tensor: TensorProto) -> bool:
+    return tensor.data_location == TensorProto.EXTERNAL
+
+
+def external_tensors(model: ModelProto) -> list[TensorProto]:
+    """Return the tensors, at any depth, whose content is in a file."""
+    return list(filter(is_external, all_tensors(model)))
+
+
+def extent(tensor: TensorProto) -> tuple[str, int, int]:
+    """The file, offset and length of an external weight that `locate_weights` has seen."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    return entries["location"], int(entries["offset"]), int(entries["length"])
+
+
+def set_extent(tensor: TensorProto, location: str, offset: int, length: int) -> None:
+    """Make `tensor` refer to bytes in a file."""
+    tensor.ClearField("raw_data")
+    del tensor.external_data[:]
+    tensor.data_location = TensorProto.EXTERNAL
+    for key, value in (("location", location), ("offset", offset), ("length", length)):
+        tensor.external_data.add(key=key, value=str(value))
+
+
+def mapped_bytes(tensor: TensorProto) -> np.ndarray:
     """The content of an external tensor. Nothing is read until it is used."""
-    where = {entry.key: entry.value for entry in tensor.external_data}
-    if not int(where["length"]):
+    location, offset, length = extent(tensor)
+    if not length:
         return np.empty(0, np.uint8)
     # One mapping for each file, since each holds a file descriptor.
-    status = os.stat(where["location"])
-    key = (where["location"], status.st_ino, status.st_size, status.st_mtime_ns)
+    status = os.stat(location)
+    key = (location, status.st_ino, status.st_size, status.st_mtime_ns)
     mapping = _mappings.get(key)
     if mapping is None:
-        with open(where["location"], "rb") as file:
+        with open(location, "rb") as file:
             mapping = _mappings[key] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    return np.frombuffer(mapping, np.uint8, int(where["length"]), int(where["offset"]))
+    return np.frombuffer(mapping, np.uint8, length, offset)
+
+
+def embed(tensor: TensorProto) -> None:
+    """Read an external weight into its proto."""
+    tensor.raw_data = mapped_bytes(tensor).tobytes()
+    del tensor.external_data[:]
+    tensor.ClearField("data_location")
+
+
+def embed_weights(model: ModelProto) -> ModelProto:
+    """Read every external weight into `model`, which then stands alone, and return it."""
+    for tensor in external_tensors(model):
+        embed(tensor)
+    return model
+
+
+def dense_tensor(sparse: SparseTensorProto) -> TensorProto:
+    """Return a sparse weight as an ordinary one."""
+    values, indices = (numpy_helper.to_array(part) for part in (sparse.values, sparse.indices))
+    dense = np.full(tuple(sparse.dims), "" if values.dtype == object else 0, values.dtype)
+    if indices.ndim == 1:
+        dense.reshape(-1)[indices] = values
+    else:
+        dense[tuple(indices.T)] = values
+    return numpy_helper.from_array(dense, sparse.values.name)
 
 
 def let_go_of_pages() -> None:
@@ -60,7 +153,7 @@ def let_go_of_pages() -> None:
         mapping.madvise(mmap.MADV_DONTNEED)
 
 
-def private_copy(model: onnx.ModelProto) -> onnx.ModelProto:
-    copy = onnx.ModelProto()
+def private_copy(model: ModelProto) -> ModelProto:
+    copy = ModelProto()
     copy.CopyFrom(model)
     return copy

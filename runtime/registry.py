@@ -1,57 +1,108 @@
-"""Find devices by name. `OV:GPU.1` belongs to `backends/ov`, which is imported only when it is asked for."""
+"""Finds devices by name, through the plugins that installed packages register.
 
-import importlib
-import pkgutil
+`ACME:NPU` belongs to the entry point `ACME`, which is imported only when one of its devices is asked for.
+"""
+
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from types import ModuleType
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
-from . import backends
-from .contract import Backend, Traits, Unavailable
+from .contract import Backend, Capabilities, NotInstalled, Plugin, Unavailable
+
+GROUP = "partitioner.backends"
+_REFERENCES = ("ORT:CPU", "OV:CPU", "ONNX:REFERENCE")
+"""The devices that may serve as the reference, the most trusted first."""
 
 
 def open_backend(
-    name: str, options: Mapping[str, Any] | None = None, *, core: Any = None, own_defaults: bool = False
+    name: str,
+    options: Mapping[str, Any] | None = None,
+    *,
+    allow_low_precision: bool = False,
+    plugins: Mapping[str, Plugin] | None = None,
 ) -> Backend:
-    """The device of a resolved name, with `options` on top of those it needs. Raises `Unavailable`.
-
-    `core` is an `openvino.Core` to use in place of the shared one. With `own_defaults` the runtime
-    picks its own precision, which may be lower than the model's.
-    """
+    """Open the device of a full name, or raise `Unavailable`. `plugins` replace installed ones, by prefix."""
     prefix, _, device = name.partition(":")
-    return _module(prefix).open_device(device, dict(options or {}), core, own_defaults)
+    found = (plugins or {}).get(prefix) or plugin(prefix)
+    with _importing():
+        opener = found.open_with_low_precision if allow_low_precision else found.open
+        backend = opener(device, dict(options or {}))
+    if not (own := backend.capabilities.name).startswith(f"{prefix}:"):
+        raise Unavailable(f"its plugin calls it {own!r}, and that name must start with '{prefix}:'")
+    return backend
 
 
-def discover(prefix: str | None = None, *, core: Any = None) -> list[Traits]:
-    """The devices that work on this machine: all, or those of one runtime such as `OV`. Opens each."""
+def discover() -> list[Capabilities]:
+    """Open each device that works on this machine, and return their capabilities."""
     found = []
-    for module in _modules(prefix):
-        for device in module.present_devices(core):
-            with suppress(Unavailable):
-                found.append(module.open_device(device, {}, core, False).traits)
+    for prefix in prefixes():
+        with suppress(Unavailable), _importing():
+            for device in plugin(prefix).devices():
+                with suppress(Unavailable):
+                    found.append(open_backend(f"{prefix}:{device}").capabilities)
     return found
 
 
-def known_devices(prefix: str | None = None, *, core: Any = None) -> list[str]:
-    """The names that mean a device, whether or not this machine has it. Opens none."""
-    return [name for module in _modules(prefix) for name in module.known_devices(core)]
+def known_devices(only_prefix: str | None = None) -> list[str]:
+    """Return the names that mean a device, whether or not this machine has it. None is opened."""
+    found = []
+    for prefix in [only_prefix] if only_prefix else prefixes():
+        with suppress(Unavailable), _importing():
+            found += [f"{prefix}:{device}" for device in plugin(prefix).known_devices()]
+    return found
 
 
-def _prefixes() -> list[str]:
-    return sorted((module.name.upper() for module in pkgutil.iter_modules(backends.__path__)), reverse=True)
+@cache
+def reference_backend(model_format: str) -> Backend:
+    """Open the device that defines the right result of a model, or raise `Unavailable`."""
+    for name in _REFERENCES:
+        with suppress(Unavailable):
+            if model_format in plugin(name.partition(":")[0]).formats:
+                backend = open_backend(name)
+                if model_format in backend.capabilities.reference_for:
+                    return backend
+    raise Unavailable(f"no installed runtime can serve as the reference for {model_format} models")
 
 
-def _module(prefix: str) -> ModuleType:
-    if prefix not in _prefixes():
-        raise Unavailable(f"there is no runtime {prefix!r}, only {' and '.join(_prefixes())}")
+def prefixes() -> list[str]:
+    """Return the prefixes of all registered plugins. None is imported."""
+    return sorted(_registered(), reverse=True)
+
+
+@cache
+def plugin(prefix: str) -> Plugin:
+    """Return the plugin that is registered for a prefix, or raise `Unavailable`."""
+    found = _registered().get(prefix, [])
+    if not found:
+        raise Unavailable(f"no installed package registers the prefix {prefix!r} in {GROUP}")
+    if len(found) > 1:
+        values = " and ".join(entry.value for entry in found)
+        raise Unavailable(f"both {values} are registered as {prefix!r}, so uninstall one")
     try:
-        return importlib.import_module(f"{backends.__name__}.{prefix.lower()}")
+        loaded = found[0].load()()
+    except Exception as error:  # One broken package must not take the other devices with it.
+        raise Unavailable(f"its plugin {found[0].value} does not load: {error!r}") from error
+    if not isinstance(loaded, Plugin):
+        raise Unavailable(f"its plugin {found[0].value} is no subclass of partitioner.backend.Plugin")
+    return loaded
+
+
+@cache
+def _registered() -> dict[str, list[EntryPoint]]:
+    found: dict[str, list[EntryPoint]] = {}
+    for entry in entry_points(group=GROUP):
+        found.setdefault(entry.name.upper(), []).append(entry)
+    return found
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Turn a plugin's failure to import its runtime into `Unavailable`."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise NotInstalled(f"the package {error.name} is not installed") from error
     except ImportError as error:
         raise Unavailable(f"its runtime cannot be imported: {error}") from error
-
-
-def _modules(prefix: str | None) -> Iterator[ModuleType]:
-    for each in [prefix] if prefix else _prefixes():
-        with suppress(Unavailable):
-            yield _module(each)

@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+HALF_TYPES = {"fp16": "float16", "bf16": "bfloat16"}
+"""The two half precisions: the name that users type, and the element type."""
+
 _PACKED_BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
 
 
@@ -21,6 +24,11 @@ def numpy_type(dtype: str) -> np.dtype:
 def is_narrow(dtype: str | None) -> bool:
     """Whether this is a type of ml_dtypes, which the runtimes' Python bindings do not convert."""
     return dtype is not None and (dtype in _PACKED_BITS or dtype.startswith(("bfloat", "float8_", "float6_")))
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """True for numpy's floating and complex types, and for those of ml_dtypes."""
+    return dtype.kind in "fc" or "float" in dtype.name
 
 
 def is_plain(dtype: str | None) -> bool:

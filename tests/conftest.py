@@ -65,15 +65,15 @@ def fake(monkeypatch):
     class Faulty:
         def __init__(self, on_compile, on_query):
             self.real, self.on_compile, self.on_query = really_open("ORT:CPU"), on_compile, on_query
-            self.traits = self.real.traits
+            self.capabilities = self.real.capabilities
 
         def query(self, submodel):
             self.on_query(submodel)
             self.real.query(submodel)
 
-        def compile(self, submodel, tuning):
+        def compile(self, submodel, how):
             self.on_compile(submodel)
-            return self.real.compile(submodel, tuning)
+            return self.real.compile(submodel, how)
 
     def open_backend(name, options=None, **more):
         return hooks[options["fake"]] if "fake" in (options or {}) else really_open(name, options, **more)

@@ -7,7 +7,7 @@ import onnxruntime as ort
 
 import partitioner
 from partitioner import Device
-from partitioner.accuracy import relative_error
+from partitioner.verify.error import relative_error
 
 A, B = Device("A", "ORT:CPU"), Device("B", "ORT:CPU")
 CPUS = ["OV:CPU", "ORT:CPU"]
@@ -47,6 +47,14 @@ def check(model, inputs, devices=(A, B), bound=1e-5, **arguments):
     given = {name: value for name, value in inputs.items() if name not in arguments.get("constants", ())}
     assert relative_error(compiled(given)[:], unsplit(model, inputs)) <= bound
     return compiled.plan
+
+
+def cache_of(plan):
+    return plan._driver.cache
+
+
+def program_of(plan):
+    return plan.compile()._session.program
 
 
 def on(**devices):

@@ -23,11 +23,10 @@ import numpy as np
 import onnx
 
 import partitioner
-import partitioner.api
-import partitioner.execution
+import partitioner.frontends.api
 import runtime
-from partitioner.accuracy import is_float
-from partitioner.files import write_atomically
+from partitioner.plumbing.files import write_atomically
+from runtime.tensors import is_float
 
 MEMORY = 8 * 2**30
 SECONDS = 60

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from partitioner.files import write_atomically
+from partitioner.plumbing.files import write_atomically
 
 SHARED = Path(os.environ.get("PARTITIONER_SHARED") or Path(__file__).resolve().parents[2] / "shared")
 """A folder of files that cannot be part of this repository. It is optional."""

@@ -9,7 +9,7 @@ import onnx.parser
 
 import partitioner
 import runtime
-from partitioner.accuracy import relative_error
+from partitioner.verify.error import relative_error
 from tools.models import Absent, fetch, sample_inputs
 
 BLOCK = """
@@ -47,7 +47,11 @@ def main() -> int:
     except Absent as absent:
         print(f"{absent}\n")
         name, (model, inputs) = "a generated transformer", generated_transformer()
-    real = [traits.name for traits in runtime.discover() if traits.kind != "CPU" and not traits.simulated]
+    real = [
+        capabilities.name
+        for capabilities in runtime.discover()
+        if capabilities.kind != "CPU" and not capabilities.simulated
+    ]
     first = real[0] if real else "example:edge-npu"
     print(f"Splitting {name} across {first}{'' if real else ', which is emulated,'} and the CPU.\n")
     shapes = {key: value.shape for key, value in inputs.items()}

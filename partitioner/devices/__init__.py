@@ -1,22 +1,18 @@
-"""Devices as the user names or describes them, and the backends that they resolve to."""
+"""Turns the devices that the user names or describes into targets, and opens their backends."""
 
-from .device import Costs, Device
-from .fields import nbytes as parse_size
-from .names import DeviceList, canonical
+from .backends import Backends
+from .names import DeviceList, canonical, targets_in_argument, targets_named
 from .profile import example_profiles, load_profile
-from .resolve import available_devices, resolve_devices, targets_named
-from .target import Target
+from .resolve import available_devices, resolve_devices
 
 __all__ = [
-    "Costs",
-    "Device",
+    "Backends",
     "DeviceList",
-    "Target",
     "available_devices",
     "canonical",
     "example_profiles",
     "load_profile",
-    "parse_size",
     "resolve_devices",
+    "targets_in_argument",
     "targets_named",
 ]

@@ -2,15 +2,21 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
-from ..errors import DeviceError
-from .device import Device
+from runtime import Capabilities
+
+from ..core.device import Device
+from ..core.errors import DeviceError
+from ..core.target import Target
+from ..plumbing.text import listing, suggest
 from .profile import EXAMPLE, load_profile
 
 DeviceList = str | Device | os.PathLike[str] | Iterable[str | Device | os.PathLike[str]]
 
-_RUNTIMES = {"OV": "OV", "OPENVINO": "OV", "ORT": "ORT", "ONNXRUNTIME": "ORT"}
+BARE_PREFIX = "OV"
+"""The plugin that a name without a prefix, such as `GPU`, belongs to first."""
+_LONG_PREFIXES = {"OPENVINO": "OV", "ONNXRUNTIME": "ORT"}
 _PROVIDER = "EXECUTIONPROVIDER"
 _PADDING = " \t\r\n\ufeff\u200b\xa0'\""
 
@@ -18,15 +24,57 @@ _PADDING = " \t\r\n\ufeff\u200b\xa0'\""
 def canonical(typed: str) -> str:
     """`ort: cuda.1` as `ORT:CUDA.1`, `CUDAExecutionProvider` as `ORT:CUDA`. A bare name stays bare."""
     name = "".join(typed.strip(_PADDING).upper().split())
-    runtime, colon, rest = name.partition(":")
-    if colon and runtime in _RUNTIMES:
-        return f"{_RUNTIMES[runtime]}:{rest.replace(_PROVIDER, '')}"
+    prefix, colon, rest = name.partition(":")
+    if colon:
+        return f"{_LONG_PREFIXES.get(prefix, prefix)}:{rest.replace(_PROVIDER, '')}"
     return f"ORT:{name.replace(_PROVIDER, '')}" if _PROVIDER in name else name
 
 
 def qualified(name: str) -> str:
     """A canonical name with its runtime. A bare one is OpenVINO's."""
-    return name if name.startswith(("OV:", "ORT:")) else f"OV:{name}"
+    return name if ":" in name else f"{BARE_PREFIX}:{name}"
+
+
+def targets_named(typed: str, targets: Sequence[Target]) -> list[Target]:
+    """The targets that a pin or a precision key means, by priority. Bare `CPU` can mean two."""
+    name = canonical(typed)
+    if exact := [target for target in targets if canonical(target.name) == name]:
+        return exact
+    # A second OpenVINO plugin of the same kind, such as XCPU beside CPU, is not meant by the first
+    # one's name.
+    rival = any(target.name == qualified(name) for target in targets)
+    return [
+        target
+        for target in targets
+        if name == canonical(target.typed)
+        or target.name == qualified(name)
+        or (
+            target.name == target.backend_name
+            and is_hardware(target.capabilities, name)
+            and not (rival and target.name.startswith(f"{BARE_PREFIX}:"))
+        )
+    ]
+
+
+def is_hardware(capabilities: Capabilities, bare: str) -> bool:
+    """Whether a device is real hardware of the kind, and the number, that `GPU` or `GPU.1` names."""
+    kind, _, number = bare.partition(".")
+    same_number = (capabilities.name.partition(".")[2] or "0") == (number or "0")
+    return capabilities.kind == kind and same_number and not capabilities.simulated
+
+
+def targets_in_argument(
+    argument: str, typed: str, targets: Sequence[Target], missing: Mapping[str, str]
+) -> list[Target]:
+    """The targets that a name in an argument means. None if it means a listed device that is missing."""
+    found = targets_named(typed, targets)
+    if not found and typed.strip().upper() not in map(str.upper, missing):
+        names = [target.name for target in targets]
+        raise DeviceError(
+            f"{argument} names {typed!r}, which is not among the devices.{suggest(typed, names)} "
+            f"List it in devices, or use {listing(names)}."
+        )
+    return found
 
 
 def entries(devices: DeviceList) -> list[str | Device]:

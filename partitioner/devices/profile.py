@@ -5,10 +5,10 @@ import os
 import tomllib
 from pathlib import Path
 
-from ..errors import DeviceError, ProfileError
-from ..text import suggest
-from . import fields
-from .device import READERS, Device
+from ..core import device_fields as fields
+from ..core.device import READERS, Device
+from ..core.errors import DeviceError, ProfileError
+from ..plumbing.text import suggest
 
 FORMAT = 1
 MAX_BYTES = 1 << 20

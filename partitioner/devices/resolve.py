@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import sys
-import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import runtime
-from runtime import Traits, Unavailable
+from runtime import Backend, NotInstalled, Unavailable
 
-from ..errors import DeviceError, PartitionerWarning
-from ..text import suggest
-from .device import Device
-from .names import DeviceList, canonical, entries, qualified
-from .target import Target, open_device
+from ..core.device import Device
+from ..core.errors import DeviceError, warn
+from ..core.target import Target
+from ..plumbing.text import suggest
+from .backends import Backends
+from .names import BARE_PREFIX, DeviceList, canonical, entries, is_hardware, qualified
+
+_BOTH_CPUS = ("OV:CPU", "ORT:CPU")
+"""What the name `CPU` means, as far as these devices are installed and read the model."""
 
 
 def available_devices() -> list[str]:
     """The resolved names of the devices that work on this machine."""
-    return [traits.name for traits in runtime.discover()]
+    return [capabilities.name for capabilities in runtime.discover()]
 
 
 def resolve_devices(
@@ -28,9 +32,9 @@ def resolve_devices(
     model_format: str,
     *,
     strict: bool,
-    core: Any = None,
+    backends: Backends | None = None,
     options: Mapping[str, Mapping[str, Any]] | None = None,
-    own_defaults: bool = False,
+    allow_low_precision: bool = False,
 ) -> tuple[tuple[Target, ...], dict[str, str]]:
     """The devices that this machine has, by priority and each once, and why each other one is missing.
 
@@ -38,7 +42,10 @@ def resolve_devices(
     or an error if `strict` or if no device is left. An unknown one is always an error.
     """
     machine = _Machine(
-        model_format, core, {canonical(k): v for k, v in (options or {}).items()}, own_defaults
+        model_format,
+        backends or Backends(),
+        {canonical(k): v for k, v in (options or {}).items()},
+        allow_low_precision,
     )
     targets: dict[str, Target] = {}
     missing: dict[str, str] = {}
@@ -57,148 +64,136 @@ def resolve_devices(
     if missing and (strict or not targets):
         lines = "".join(f"\n  {name}: {reason}" for name, reason in missing.items())
         what = "A listed device is not" if targets else "No listed device is"
-        raise DeviceError(f"{what} on this machine.{lines}\nChoose from {', '.join(available_devices())}.")
+        present = ", ".join(available_devices())
+        advice = (
+            f"Choose from {present}." if present else "Install this package with pip, and a runtime with it."
+        )
+        raise DeviceError(f"{what} on this machine.{lines}\n{advice}")
     for name, reason in missing.items():
-        message = f"Device {name!r} is not on this machine ({reason}). Planning goes on without it."
-        warnings.warn(message, PartitionerWarning, stacklevel=3)
+        warn(f"Device {name!r} is not on this machine ({reason}). Planning goes on without it.")
     return tuple(targets.values()), missing
 
 
-def targets_named(typed: str, targets: Sequence[Target]) -> list[Target]:
-    """The targets that a pin or a precision key means, by priority. Bare `CPU` can mean two."""
-    name = canonical(typed)
-    if exact := [target for target in targets if canonical(target.name) == name]:
-        return exact
-    # A second OpenVINO plugin of the same kind, such as XCPU beside CPU, is not meant by the first
-    # one's name.
-    rival = any(target.name == f"OV:{name}" for target in targets)
-    return [
-        target
-        for target in targets
-        if name == canonical(target.typed)
-        or target.name == f"OV:{name}"
-        or (
-            target.name == target.backend_name
-            and _is_hardware(target.traits, name)
-            and not (rival and target.name.startswith("OV:"))
-        )
-    ]
-
-
-def _is_hardware(traits: Traits, bare: str) -> bool:
-    """Whether a device is real hardware of the kind, and the number, that `GPU` or `GPU.1` names."""
-    kind, _, number = bare.partition(".")
-    same_number = (traits.name.partition(".")[2] or "0") == (number or "0")
-    return traits.kind == kind and same_number and not traits.simulated
+def real_if_present(target: Target, model_format: str, backends: Backends) -> Target:
+    """Return the real device for a target that a stand-in emulated where it was planned, if it is here."""
+    if target.standing_in:
+        with suppress(DeviceError, Unavailable):
+            machine = _Machine(model_format, backends, {}, target.allow_low_precision)
+            real = machine.described(replace(target.device, stand_in=None))
+            return replace(real, typed=target.typed, precision=target.precision)
+    return target
 
 
 @dataclass(frozen=True)
 class _Machine:
+    """Opens devices for models of one format. Its methods raise `Unavailable` for a missing device."""
+
     model_format: str
-    core: Any
+    backends: Backends
     options: Mapping[str, Mapping[str, Any]]
-    own_defaults: bool
+    allow_low_precision: bool
 
     def named(self, typed: str) -> list[Target]:
-        name = canonical(typed)
-        if name != "CPU" or self.model_format != "onnx":
-            return [self._target(typed, None, name)]
-        found, reasons = [], []
-        for resolved in ("OV:CPU", "ORT:CPU"):
+        if (name := canonical(typed)) != "CPU":
+            return [self._open(typed, None, name)]
+        found, errors = [], []
+        for resolved in filter(self._reads_the_model, _BOTH_CPUS):
             try:
-                found.append(self._target(typed, None, resolved))
+                found.append(self._open(typed, None, resolved))
             except Unavailable as error:
-                reasons.append(str(error).rstrip("."))
+                errors.append(error)
         if not found:
-            raise Unavailable("; ".join(reasons))
-        for reason in reasons:
-            warnings.warn(f"'CPU' is only {found[0].name} here: {reason}.", PartitionerWarning, stacklevel=4)
+            raise Unavailable("; ".join(str(error).rstrip(".") for error in errors))
+        for broken in (error for error in errors if not isinstance(error, NotInstalled)):
+            warn(f"'CPU' is only {found[0].name} here: {str(broken).rstrip('.')}.")
         return found
 
     def described(self, device: Device) -> Target:
         try:
-            return self._target(device.name, device, canonical(device.backend))
+            return self._open(device.name, device, canonical(device.backend))
         except Unavailable:
             if device.resources and "ray" in sys.modules and sys.modules["ray"].is_initialized():
                 return self._on_a_worker(device)
             if not device.stand_in:
                 raise
-        return self._target(device.name, device, canonical(device.stand_in), standing_in=True)
+        return self._open(device.name, device, canonical(device.stand_in), standing_in=True)
 
     def _on_a_worker(self, device: Device) -> Target:
-        """A device that this machine lacks, asked through an actor on the Ray cluster."""
-        from runtime.ray_backend import open_actor
+        """Reach a device that this machine lacks through an actor on the Ray cluster."""
+        from runtime.ray.backend import open_actor
 
         name, options = qualified(canonical(device.backend)), device.options or {}
-        actor = open_actor(device.name, name, options, self.own_defaults, device.resources or {})
-        return Target(
-            name=device.name,
-            typed=device.name,
-            device=device,
-            backend_name=name,
-            options=options,
-            own_defaults=self.own_defaults,
-            opener=lambda: actor,
-            traits=actor.traits,
-            precision=device.precision,
-        )
+        actor = open_actor(device.name, name, options, self.allow_low_precision, device.resources or {})
+        return self._target(device.name, device, name, options, actor)
 
-    def _target(self, typed: str, device: Device | None, name: str, standing_in: bool = False) -> Target:
+    def _open(self, typed: str, device: Device | None, name: str, standing_in: bool = False) -> Target:
         resolved = qualified(name)
-        if resolved.startswith("ORT:") and self.model_format != "onnx":
+        if not self._reads_the_model(resolved):
             raise DeviceError(
-                f"{resolved} is an ONNX Runtime device, and cannot run an OpenVINO model. "
-                "Pass the ONNX file in place of the OpenVINO model, or list only OpenVINO devices."
+                f"{resolved} cannot run a model in the format {self.model_format!r}. "
+                "Pass the ONNX file in place of an OpenVINO model, or list other devices."
             )
         own = device.options if device and device.options and not standing_in else {}
-        options = {
-            **self.options.get(resolved.removeprefix("OV:"), {}),
-            **self.options.get(resolved, {}),
-            **own,
-        }
+        bare = resolved.removeprefix(f"{BARE_PREFIX}:")
+        options = {**self.options.get(bare, {}), **self.options.get(resolved, {}), **own}
         try:
-            backend = open_device(device, resolved, options, self.core, self.own_defaults)
+            backend = self.backends.open(resolved, options, self.allow_low_precision)
         except Unavailable:
             _check_known(name, device)
-            other = self._other_hardware(name)
-            if other is None:
+            if (other := self._other_hardware(name)) is None:
                 raise
-            return self._target(typed, device, other, standing_in)
-        traits = backend.traits
-        device = device or Device(traits.name, traits.name)
-        return Target(
-            name=device.name,
-            typed=typed,
-            device=device,
-            backend_name=traits.name,
-            options=options,
-            own_defaults=self.own_defaults,
-            opener=lambda: backend,
-            traits=traits,
-            standing_in=standing_in,
+            return self._open(typed, device, other, standing_in)
+        full_name = backend.capabilities.name
+        target = self._target(typed, device or Device(full_name, full_name), full_name, options, backend)
+        return replace(target, standing_in=standing_in)
+
+    def _target(
+        self, typed: str, device: Device, name: str, options: Mapping[str, Any], backend: Backend
+    ) -> Target:
+        target = Target(
+            device.name,
+            typed,
+            device,
+            name,
+            options,
+            self.allow_low_precision,
+            backend.capabilities,
             precision=device.precision,
         )
+        self.backends.remember(target, backend)
+        return target
+
+    def _reads_the_model(self, name: str) -> bool:
+        """A device whose plugin is missing passes, so that opening it gives the reason."""
+        with suppress(Unavailable):
+            return self.model_format in runtime.plugin(name.partition(":")[0]).formats
+        return True
 
     def _other_hardware(self, name: str) -> str | None:
-        """An ONNX Runtime provider for a bare `GPU` or `NPU` that OpenVINO does not have."""
-        if self.model_format != "onnx" or name.partition(".")[0] not in ("GPU", "NPU"):
+        """Find another plugin's hardware for a bare `GPU` or `NPU` that OpenVINO does not have."""
+        if name.partition(".")[0] not in ("GPU", "NPU"):
             return None
-        found = (t.name for t in runtime.discover() if t.name.startswith("ORT:") and _is_hardware(t, name))
-        return next(found, None)
+        others = (each for each in runtime.discover() if not each.name.startswith(f"{BARE_PREFIX}:"))
+        return next((c.name for c in others if is_hardware(c, name) and self.model_format in c.formats), None)
 
 
 def _check_known(name: str, device: Device | None) -> None:
     """Tell a mistyped name from a device that another machine could have."""
+    prefix = qualified(name).partition(":")[0]
+    if prefix in runtime.prefixes() or not runtime.prefixes():
+        if not (own := runtime.known_devices(prefix)):  # Its plugin is broken, and opening it has said how.
+            return
+        base, dot, number = qualified(name).partition(".")
+        if base in {other.upper().partition(".")[0] for other in own} and (not dot or number.isdecimal()):
+            return
     known = runtime.known_devices()
-    base, dot, number = qualified(name).partition(".")
-    if base in {other.upper().partition(".")[0] for other in known} and (not dot or number.isdecimal()):
-        return
-    provider = f"ORT:{name.partition(':')[0]}"
+    same_device = [other for other in known if other.partition(":")[2] == name.partition(":")[0]]
     hint = (
-        f" Did you mean {provider!r}?" if provider in known else suggest(name, ["CPU", "GPU", "NPU", *known])
+        f" Did you mean {same_device[0]!r}?" if same_device else suggest(name, ["CPU", "GPU", "NPU", *known])
     )
     subject = f"Device {device.name!r} names the unknown backend" if device else "Unknown device"
     raise DeviceError(
         f"{subject} {name!r}.{hint}\nKnown devices: CPU, GPU, NPU, {', '.join(known)}. "
-        "A second one of a kind is GPU.1, and a profile is a path that ends in .toml."
+        "A second one of a kind is GPU.1, a profile is a path that ends in .toml, "
+        "and another prefix needs its plugin installed."
     )

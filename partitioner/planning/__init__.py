@@ -1,1 +1,1 @@
-"""From a model and devices to a plan, and back again when a plan fails."""
+"""Asks devices what they support, and solves a problem into a plan."""

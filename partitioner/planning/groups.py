@@ -2,16 +2,10 @@
 
 from collections.abc import Sequence
 
-from ..collect import close_groups
-from ..devices import Target
-from ..graph import ABSENT, Graph
+from affinity.graph import ABSENT, LAYERS, Graph
 
-LAYERS = frozenset(
-    """Conv ConvTranspose ConvInteger QLinearConv FusedConv MatMul MatMulInteger QLinearMatMul MatMulNBits
-    FusedMatMul Gemm Einsum LSTM GRU RNN Attention MultiHeadAttention GroupQueryAttention Convolution
-    GroupConvolution ConvolutionBackpropData LSTMSequence GRUSequence ScaledDotProductAttention""".split()
-)
-"""The ops in which a network does its heavy work."""
+from ..core.target import Target
+from .collect import close_groups
 
 _FUSING = frozenset(
     """Add Sub Subtract Mul Multiply Div Divide Pow Power Sqrt Erf Relu LeakyRelu PRelu Clip Clamp
@@ -24,8 +18,8 @@ _SIZES = frozenset({"Shape", "ShapeOf", "Size"})
 
 def must_groups(graph: Graph, targets: Sequence[Target]) -> list[list[int]]:
     """The writer and the readers of each value that cannot cross from one subgraph to another."""
-    sequences_cross = all(target.traits.passes_sequences for target in targets)
-    ranks_needed = all(target.backend_name.startswith("OV:") for target in targets)
+    sequences_cross = all(target.capabilities.passes_sequences for target in targets)
+    ranks_needed = all(target.capabilities.needs_rank for target in targets)
     groups = [
         [writer, *graph.readers[value]]
         for value, (known, writer) in enumerate(zip(graph.types, graph.producer, strict=True))

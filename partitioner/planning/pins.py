@@ -1,20 +1,20 @@
 """The user's pins, matched against the nodes of a model."""
 
 from affinity.assign import Pin
+from affinity.graph import Graph
 from affinity.pins import Patterns
 
-from ..errors import PinError
-from ..graph import Graph
-from ..text import suggest
-from .options import named
-from .problem import Problem
+from ..core.errors import PinError
+from ..core.problem import Problem
+from ..devices import targets_in_argument
+from ..plumbing.text import suggest
 
 
 def pins_of(problem: Problem) -> dict[int, Pin]:
     """The strongest pin on each placed node. One on a node inside a body counts for the body's holder."""
     if not problem.options.pins:
         return {}
-    graph, patterns = problem.source.graph, Patterns(problem.options.pins)
+    graph, patterns = problem.graph, Patterns(problem.options.pins)
     meant: dict[str, tuple[int, ...]] = {}
     found = {}
     for node in graph.placed:
@@ -29,8 +29,8 @@ def pins_of(problem: Problem) -> dict[int, Pin]:
 
 def own_patterns(patterns: Patterns, graph: Graph, node: int) -> list[str]:
     origin = graph.origins[node]
-    fate = graph.fates.get(origin)
-    return patterns.matching(graph.names[node], graph.ops[node], origin, fate.op if fate else "")
+    outcome = graph.outcomes.get(origin)
+    return patterns.matching(graph.names[node], graph.ops[node], origin, outcome.op if outcome else "")
 
 
 def inner_patterns(patterns: Patterns, graph: Graph, node: int) -> list[str]:
@@ -39,18 +39,18 @@ def inner_patterns(patterns: Patterns, graph: Graph, node: int) -> list[str]:
 
 def _pin(problem: Problem, pattern: str) -> Pin:
     typed = problem.options.pins[pattern]
-    targets = named(f"The pin {pattern!r}", typed, problem.targets, problem.missing)
+    targets = targets_in_argument(f"The pin {pattern!r}", typed, problem.targets, problem.missing)
     return Pin(pattern, tuple(problem.targets.index(target) for target in targets))
 
 
-def check_pins(problem: Problem) -> list[str]:
+def notes_on_pins(problem: Problem) -> list[str]:
     """Raise for a pin that matches nothing or names no listed device. Gives notes on pins without effect."""
-    pins, graph = problem.options.pins, problem.source.graph
+    pins, graph = problem.options.pins, problem.graph
     if not pins:
         return []
     nodes = [
         *zip(graph.names, graph.ops, strict=True),
-        *((name, fate.op) for name, fate in graph.fates.items()),
+        *((name, outcome.op) for name, outcome in graph.outcomes.items()),
         *(inner for held in graph.nested.values() for inner in held),
     ]
     patterns = Patterns(pins)

@@ -1,1 +1,1 @@
-"""What outlives a process: saved plans, which every later release opens, and the cache, which it may not."""
+"""Saved plans and exported models, which every later release opens."""

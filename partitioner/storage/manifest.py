@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from ..errors import PartitionerError, SavedPlanError
-from ..files import digest
-from .folder import check_name
+import msgspec
+
+from ..core.errors import DeviceError, PartitionerError, SavedPlanError
+from ..model.folder import check_name
+from ..plumbing.files import digest
+from .schema import FORMAT, VERSION
 
 NAME = "plan.json"
-FORMAT = "hetero-partitioner plan"
-VERSION = 1
 
 
 class NewerVersion(SavedPlanError):
@@ -59,10 +60,19 @@ def reading(what: str) -> Iterator[None]:
         yield
     except NewerVersion as error:
         raise SavedPlanError(f"{what} cannot be opened: {error}. Upgrade hetero-partitioner.") from None
+    except DeviceError as error:
+        raise SavedPlanError(f"{what} cannot be opened. {error}") from error
     except (PartitionerError, OSError) as error:
         cause = str(error).rstrip(".")
         raise SavedPlanError(f"{what} cannot be opened: {cause}. Copy or save it again.") from error
-    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except (
+        msgspec.ValidationError,
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        RecursionError,
+    ) as error:
         raise SavedPlanError(
             f"{what} cannot be opened: it does not follow the format ({error!r}). Copy or save it again."
         ) from error

@@ -1,146 +1,214 @@
-"""Problems and plans as JSON data, and back. docs/formats.md describes the keys."""
+"""Turns a plan into its stored form, and back. Nodes are stored by their position in the list of nodes."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import astuple, replace
-from typing import Any, TypeVar
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
 
-from affinity import Decision, Verdict
+from affinity import Cause, Claim, Decision, Verdict
+from affinity.claims import claims_on_each
+from affinity.graph import Graph, NodeOutcome, ValueType
 
-from ..graph import Fate, ValueType
-from ..plan import ControlStep, Placement, Plan, Ring, Subgraph
-from ..planning.problem import Problem
+from ..core.model import Provenance
+from ..core.plan import ControlStep, Placement, PlanData, Ring, Subgraph
+from ..core.problem import Problem
+from ..model.stored import ModelFiles, StepFiles, StoredModel
+from . import schema
 
 T = TypeVar("T", bound=Hashable)
-Record = dict[str, Any]
 
 
-def _tabled(items: Iterable[T | None], table: dict[T, int]) -> list[int | None]:
-    return [None if item is None else table.setdefault(item, len(table)) for item in items]
-
-
-def _decisions(decisions: Mapping[int, Decision], nodes: int) -> Record:
-    table: dict[Decision, int] = {}
-    by_node = _tabled(map(decisions.get, range(nodes)), table)
-    return {"table": [astuple(decision) for decision in table], "by_node": by_node}
-
-
-def _decisions_of(record: Record, order: Sequence[int]) -> dict[int, Decision]:
-    table = [Decision(*fields) for fields in record["table"]]
-    return {node: table[at] for node, at in zip(order, record["by_node"], strict=True) if at is not None}
-
-
-def problem_record(problem: Problem) -> Record:
-    """All but the model, the devices, the options and the bodies. Nodes go by position."""
-    table: dict[Verdict, int] = {}
-    columns = [_tabled(column, table) for column in problem.columns]
-    return {
-        "verdicts": {"table": [astuple(verdict) for verdict in table], "by_device": columns},
-        "must_groups": [list(group) for group in problem.must_groups],
-        "preferred": _decisions(problem.preferred, len(problem.source.graph)),
-        "held": dict(problem.held),
-        "budgets": dict(problem.budgets),
-        "lowered": list(problem.lowered),
-        "remarks": dict(problem.remarks),
-        "notes": list(problem.notes),
-        "measured": dict(problem.measured),
-    }
-
-
-def problem_of(record: Record, blank: Problem, order: Sequence[int]) -> Problem:
-    """`blank`, filled in. `order` gives the node at each of the record's positions."""
-    table = [Verdict(*fields) for fields in record["verdicts"]["table"]]
-    if sorted(order) != list(range(len(blank.source.graph))):
-        raise ValueError("the nodes are not those of the model")
-    verdicts = {
-        target.name: [table[at] for _, at in sorted(zip(order, column, strict=True))]
-        for target, column in zip(blank.targets, record["verdicts"]["by_device"], strict=True)
-    }
-    return replace(
-        blank,
-        verdicts=verdicts,
-        must_groups=[sorted(order[at] for at in group) for group in record["must_groups"]],
-        preferred=_decisions_of(record["preferred"], order),
-        held=record["held"],
-        budgets=record["budgets"],
-        lowered=tuple(record["lowered"]),
-        remarks=record["remarks"],
-        notes=tuple(record["notes"]),
-        measured=record["measured"],
+def plan_record(plan: PlanData, files: ModelFiles, numbers: Mapping[int, int]) -> schema.Plan:
+    """Return the stored form of one plan. `numbers` has the position of each body's plan, by its `id`."""
+    graph = plan.graph
+    decisions = {graph.node_ids[name]: placement.decision for name, placement in plan.placements.items()}
+    return schema.Plan(
+        inputs=plan.inputs,
+        outputs=plan.outputs,
+        states=[state.name for state in graph.states],
+        types={name: schema.Type(t.dtype, t.shape, t.kind) for name, t in plan.types.items()},
+        steps=[_step_record(*pair, numbers) for pair in zip(plan.steps, files.steps, strict=True)],
+        nodes=graph.names,
+        copied=[name for name, copied in zip(graph.names, graph.copied, strict=True) if copied],
+        origins={
+            name: origin for name, origin in zip(graph.names, graph.origins, strict=True) if name != origin
+        },
+        fates={name: schema.Outcome(o.op, o.kind, o.reason) for name, o in plan.outcomes.items()},
+        decisions=_decisions_record(decisions, graph),
+        rings=[schema.Ring(ring.subgraphs, ring.isolated) for ring in plan.rings],
+        lower_bound=plan.lower_bound,
+        notes=plan.notes,
+        problem=_problem_record(plan),
+        frame=files.frame,
+        constants=files.constants,
     )
 
 
-def plan_record(plan: Plan, steps: Sequence[Record]) -> Record:
-    """`steps` has, for each step, the keys that name its files and its bodies."""
-    graph = plan.problem.source.graph
-    decisions = {graph.node_ids[name]: placement.decision for name, placement in plan.placements.items()}
-    return {
-        "inputs": plan.inputs,
-        "outputs": plan.outputs,
-        "states": [state.name for state in graph.states],
-        "types": {name: [known.dtype, known.shape, known.kind] for name, known in plan.types.items()},
-        "steps": [{**vars(step), **files} for step, files in zip(plan.steps, steps, strict=True)],
-        "nodes": graph.names,
-        "copied": [name for name, copied in zip(graph.names, graph.copied, strict=True) if copied],
-        "origins": {
-            name: origin for name, origin in zip(graph.names, graph.origins, strict=True) if name != origin
+def _step_record(step: Subgraph | ControlStep, files: StepFiles, numbers: Mapping[int, int]) -> schema.Step:
+    record = schema.Step(inputs=step.inputs, outputs=step.outputs, model=files.model, weights=files.weights)
+    if isinstance(step, Subgraph):
+        record.device, record.nodes, record.copied = step.device, step.nodes, step.copied
+    else:
+        record.node, record.op = step.node, step.op
+        record.bodies = {name: numbers[id(body)] for name, body in step.bodies.items()}
+    return record
+
+
+def _problem_record(plan: PlanData) -> schema.Problem:
+    problem, graph, ids = plan.problem, plan.graph, plan.graph.node_ids
+    table: dict[Verdict, int] = {}
+    columns = [
+        [
+            _row(table, plan.placements[name].verdicts[device] if name in plan.placements else column[node])
+            for node, name in enumerate(graph.names)
+        ]
+        for device, column in enumerate(problem.support.verdicts)
+    ]
+    return schema.Problem(
+        verdicts=schema.Verdicts([_verdict_record(verdict) for verdict in table], columns),
+        must_groups=[list(group) for group in problem.must_groups],
+        preferred=_decisions_record(problem.preferred, graph),
+        held=dict(problem.forced_fp32),
+        budgets=dict(problem.budgets),
+        lowered=[name for name, outcome in plan.outcomes.items() if outcome.kind == "lowered"],
+        remarks=dict(plan.remarks),
+        notes=problem.notes,
+        measured=dict(problem.measured),
+        claims=[
+            schema.Claim(c.device, nodes, _verdict_record(c.verdict), c.together, c.approximate)
+            for c in problem.claims
+            if (nodes := [ids[name] for name in c.nodes if name in ids])
+            and not (c.together and len(nodes) < len(c.nodes))
+        ],
+    )
+
+
+def _row(table: dict[T, int], item: T) -> int:
+    return table.setdefault(item, len(table))
+
+
+def _verdict_record(verdict: Verdict) -> schema.Verdict:
+    return schema.Verdict(
+        verdict.accepted, verdict.reason, verdict.cause.value, verdict.last_resort, verdict.half
+    )
+
+
+def _decisions_record(decisions: Mapping[int, Decision], graph: Graph) -> schema.Decisions:
+    table: dict[Decision, int] = {}
+    by_node = [_row(table, decisions[node]) if node in decisions else None for node in range(len(graph))]
+    return schema.Decisions([schema.Decision(d.device, d.cause.value, d.reason) for d in table], by_node)
+
+
+def stored_model(record: schema.Plan) -> StoredModel:
+    """Return what a format needs to merge the model of one stored plan."""
+    files = ModelFiles(
+        [StepFiles(step.model, step.weights) for step in record.steps], record.frame, record.constants
+    )
+    outcomes = {name: NodeOutcome(o.op, o.kind, o.reason) for name, o in record.fates.items()}
+    types = {name: ValueType(t.dtype, t.shape, t.kind) for name, t in record.types.items()}
+    provenance = Provenance(record.origins, outcomes)
+    return StoredModel(
+        files,
+        record.nodes,
+        set(record.copied),
+        provenance,
+        record.inputs,
+        record.outputs,
+        record.states,
+        types,
+    )
+
+
+def plan_of(
+    record: schema.Plan, stored: StoredModel, blank: Problem, plans: Mapping[int, PlanData]
+) -> PlanData:
+    """Return the plan as it was saved, without solving it again. `plans` has those of its bodies."""
+    graph, kept = blank.graph, record.problem
+    order = [graph.node_ids[name] for name in record.nodes]
+    if sorted(order) != list(range(len(graph))):
+        raise ValueError("the nodes are not those of the model")
+    table = [_verdict(row) for row in kept.verdicts.table]
+    verdicts = {
+        device: {node: table[row] for node, row in zip(order, column, strict=True)}
+        for device, column in zip(blank.devices, kept.verdicts.by_device, strict=True)
+    }
+    claims = (
+        Claim(
+            c.device,
+            tuple(record.nodes[at] for at in c.nodes),
+            _verdict(c.verdict),
+            c.together,
+            c.approximate,
+        )
+        for c in kept.claims or ()
+    )
+    steps = tuple(_step(step, plans) for step in record.steps)
+    problem = replace(
+        blank,
+        claims=tuple(_claims_behind(verdicts, graph) if kept.claims is None else claims),
+        must_groups=[sorted(order[at] for at in group) for group in kept.must_groups],
+        bodies={
+            graph.node_ids[step.node]: {name: body.problem for name, body in step.bodies.items()}
+            for step in steps
+            if isinstance(step, ControlStep)
         },
-        "fates": {name: astuple(fate) for name, fate in plan.fates.items()},
-        "decisions": _decisions(decisions, len(graph)),
-        "rings": [astuple(ring) for ring in plan.rings],
-        "lower_bound": plan.lower_bound,
-        "notes": plan.notes,
-        "problem": problem_record(plan.problem),
-    }
-
-
-def types_of(record: Record) -> dict[str, ValueType]:
-    stated = record["types"].items()
-    return {
-        name: ValueType(dtype, None if shape is None else tuple(shape), kind)
-        for name, (dtype, shape, kind) in stated
-    }
-
-
-def fates_of(record: Record) -> dict[str, Fate]:
-    return {name: Fate(*fields) for name, fields in record["fates"].items()}
-
-
-def plan_of(record: Record, blank: Problem, bodies: Mapping[str, Mapping[str, Plan]]) -> Plan:
-    """The plan as it was saved, not solved again. `bodies` has the plans within each driven node."""
-    graph = blank.source.graph
-    order = [graph.node_ids[name] for name in record["nodes"]]
-    inner = {
-        graph.node_ids[node]: {name: p.problem for name, p in held.items()} for node, held in bodies.items()
-    }
-    problem = problem_of(record["problem"], replace(blank, bodies=inner), order)
-    columns = problem.columns
-    return Plan(
-        steps=tuple(_step(step, bodies) for step in record["steps"]),
+        preferred=_decisions(kept.preferred, order),
+        forced_fp32=kept.held,
+        budgets=kept.budgets,
+        remarks=kept.remarks,
+        notes=kept.notes,
+        measured=kept.measured,
+    )
+    return PlanData(
+        steps=steps,
         devices=tuple(target.planned() for target in problem.targets),
         missing=problem.missing,
-        inputs=tuple(record["inputs"]),
-        outputs=tuple(record["outputs"]),
-        types=types_of(record),
+        inputs=record.inputs,
+        outputs=record.outputs,
+        types=stored.types,
         placements={
-            graph.names[n]: Placement(graph.ops[n], graph.origins[n], decision, tuple(c[n] for c in columns))
-            for n, decision in _decisions_of(record["decisions"], order).items()
+            graph.names[n]: Placement(
+                graph.ops[n], graph.origins[n], decision, tuple(c[n] for c in verdicts.values())
+            )
+            for n, decision in _decisions(record.decisions, order).items()
         },
-        fates=fates_of(record),
+        outcomes=stored.provenance.outcomes,
         remarks=problem.remarks,
-        rings=tuple(Ring(tuple(members), isolated) for members, isolated in record["rings"]),
+        rings=tuple(Ring(ring.subgraphs, ring.isolated) for ring in record.rings),
         strategy=problem.options.strategy,
         objective=problem.options.objective,
-        lower_bound=record["lower_bound"],
-        notes=tuple(record["notes"]),
+        lower_bound=record.lower_bound,
+        notes=record.notes,
         measured=problem.measured,
         problem=problem,
     )
 
 
-def _step(step: Record, bodies: Mapping[str, Mapping[str, Plan]]) -> Subgraph | ControlStep:
-    inputs, outputs = tuple(step["inputs"]), tuple(step["outputs"])
-    if "bodies" in step:
-        return ControlStep(step["node"], step["op"], inputs, outputs, bodies[step["node"]])
-    return Subgraph(step["device"], tuple(step["nodes"]), inputs, outputs, tuple(step["copied"]))
+def _claims_behind(verdicts: Mapping[str, Mapping[int, Verdict]], graph: Graph) -> Iterator[Claim]:
+    """Release 0.1 stored verdicts and no claims, so each verdict becomes a claim on its node alone."""
+    for device, column in verdicts.items():
+        yield from claims_on_each(device, graph, column)
+
+
+def _verdict(row: schema.Verdict) -> Verdict:
+    return Verdict(row.accepted, row.reason, Cause(row.cause), row.reluctant, row.half)
+
+
+def _decisions(record: schema.Decisions, order: Sequence[int]) -> dict[int, Decision]:
+    table = [Decision(row.device, Cause(row.cause), row.reason) for row in record.table]
+    return {node: table[at] for node, at in zip(order, record.by_node, strict=True) if at is not None}
+
+
+def _step(step: schema.Step, plans: Mapping[int, PlanData]) -> Subgraph | ControlStep:
+    if step.node is not None and step.op and step.bodies is not None:
+        return ControlStep(
+            step.node,
+            step.op,
+            step.inputs,
+            step.outputs,
+            {name: plans[at] for name, at in step.bodies.items()},
+        )
+    if step.device is None or step.nodes is None:
+        raise ValueError("a step is neither a subgraph nor a driven node")
+    return Subgraph(step.device, step.nodes, step.inputs, step.outputs, step.copied or ())

@@ -1,64 +1,47 @@
-"""Saved plans: a manifest and ordinary model files in one folder."""
+"""A saved plan is a manifest and ordinary model files in one folder."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ..devices import Target
-from ..errors import SavedPlanError
-from ..files import write_atomically
-from ..plan import ControlStep, Plan
-from ..planning.options import Options
-from ..planning.problem import Problem
-from ..text import listing
-from . import manifest
-from .folder import OWN_NAME, Folder, check_files
-from .records import plan_of, plan_record
+import msgspec
+
+from ..core.errors import SavedPlanError
+from ..core.options import Options
+from ..core.plan import PlanData
+from ..core.problem import Problem
+from ..devices import Backends
+from ..devices.resolve import real_if_present
+from ..model.folder import OWN_NAME, FileInfo, Folder
+from ..model.formats import storage
+from ..plumbing.files import write_atomically
+from ..plumbing.text import listing
+from . import manifest, schema
+from .device_records import device_record, target_of
+from .records import plan_of, plan_record, stored_model
 
 
-def _files_of(model_format: str) -> Any:
-    if model_format == "onnx":
-        from . import onnx_files
-
-        return onnx_files
-    if model_format == "openvino":
-        from . import ir_files
-
-        return ir_files
-    raise SavedPlanError(f"its models have the unknown format {model_format!r}")
-
-
-def save(plan: Plan, folder: str | os.PathLike[str], extra: dict[str, Any] | None = None) -> None:
-    """Files are named by content and the manifest comes last, so the folder always holds a whole plan."""
-    path, problem, parts = Path(folder), plan.problem, list(plan.walk())
+def save(plan: PlanData, folder: str | os.PathLike[str], hetero: schema.Hetero | None = None) -> None:
+    """Store a plan. Files are named by content and the manifest comes last, so a crash loses nothing."""
+    path, parts = Path(folder), list(plan.walk())
     try:
         _check_free(path)
         path.mkdir(parents=True, exist_ok=True)
-        written = Folder(path)
-        numbers = {id(part): number for number, part in enumerate(parts)}
-        records = []
-        for part, models in zip(
-            parts, _files_of(problem.source.format).write_models(parts, written), strict=True
-        ):
-            steps: list[dict[str, Any]] = [dict(files) for files in models.steps]
-            for step, files in zip(part.steps, steps, strict=True):
-                if isinstance(step, ControlStep):
-                    files["bodies"] = {name: numbers[id(body)] for name, body in step.bodies.items()}
-            records.append(plan_record(part, steps) | models.rest)
-        content = {
-            "model_format": problem.source.format,
-            "files": written.files,
-            "devices": [target.describe() for target in problem.targets],
-            "missing": dict(plan.missing),
-            "options": asdict(problem.options),
-            "plans": records,
-            **(extra or {}),
-        }
-        write_atomically(path / manifest.NAME, manifest.sealed(content))
+        written, numbers = Folder(path), {id(part): number for number, part in enumerate(parts)}
+        models = storage(plan.model.format).write_models(parts, written)
+        records = [plan_record(part, files, numbers) for part, files in zip(parts, models, strict=True)]
+        content = schema.Manifest(
+            model_format=plan.model.format,
+            files={name: schema.File(file.size, file.digest) for name, file in written.files.items()},
+            devices=[device_record(target) for target in plan.problem.targets],
+            missing=dict(plan.missing),
+            options=msgspec.convert(plan.options, schema.Options, from_attributes=True),
+            plans=records,
+            hetero=hetero,
+        )
+        write_atomically(path / manifest.NAME, manifest.sealed(msgspec.to_builtins(content, enc_hook=float)))
         for entry in path.iterdir():
             if OWN_NAME.fullmatch(entry.name) and entry.name not in written.files:
                 entry.unlink(missing_ok=True)
@@ -83,45 +66,41 @@ def _check_free(path: Path) -> None:
         )
 
 
-def load(folder: str | os.PathLike[str]) -> Plan:
-    """Open a plan that `Plan.save` wrote. It needs no original, and its devices open when it is compiled.
+class SavedPlan:
+    """A saved plan whose manifest and files have been checked. `what` names it in errors."""
 
-    Weights are mapped from the folder, so keep it while the plan is in use.
-    """
-    return load_with(Path(folder), None)[0]
-
-
-def load_with(
-    path: Path, core: Any, options_for: Callable[[dict[str, Any]], Mapping[str, Any]] = lambda content: {}
-) -> tuple[Plan, dict[str, Any]]:
-    """The plan, with its OpenVINO devices in `core`, and the whole manifest.
-
-    `options_for` gives, from the manifest, options by device name that go on top of the saved ones.
-    """
-    path = path.parent if path.name == manifest.NAME and path.is_file() else path
-    if not (path / manifest.NAME).is_file():
-        raise SavedPlanError(
-            f"{str(path)!r} is not a saved plan: it holds no {manifest.NAME}. Check the path."
-        )
-    with manifest.reading(f"The saved plan {str(path)!r}"):
-        content = manifest.opened((path / manifest.NAME).read_bytes())
-        files, reader = content["files"], _files_of(content["model_format"])
-        check_files(path, files)
-        more = options_for(content)
-        targets = tuple(
-            Target.restore({**each, "options": {**each["options"], **more.get(each["name"], {})}}, core)
-            for each in content["devices"]
-        )
-        options = Options(**content["options"])
-        plans: dict[int, Plan] = {}
-        for number, record in reversed(list(enumerate(content["plans"]))):  # Bodies come after their holders.
-            source = reader.read_source(path, files, record, core)
-            bodies = {
-                step["node"]: {name: plans[at] for name, at in step["bodies"].items()}
-                for step in record["steps"]
-                if "bodies" in step
-            }
-            plans[number] = plan_of(
-                record, Problem(source, targets, options, {}, missing=content["missing"]), bodies
+    def __init__(self, path: Path, what: str | None = None) -> None:
+        path = path.parent if path.name == manifest.NAME and path.is_file() else path
+        if not (path / manifest.NAME).is_file():
+            raise SavedPlanError(
+                f"{str(path)!r} is not a saved plan: it holds no {manifest.NAME}. Check the path."
             )
-        return plans[0], content
+        self._what = what or f"The saved plan {str(path)!r}"
+        with manifest.reading(self._what):
+            self.manifest = msgspec.convert(
+                manifest.opened((path / manifest.NAME).read_bytes()), schema.Manifest
+            )
+            files = {name: FileInfo(file.bytes, file.xxh3_128) for name, file in self.manifest.files.items()}
+            self._folder = Folder(path, files)
+            self._folder.check()
+
+    def plan(self, backends: Backends, core: Any = None) -> PlanData:
+        """Return the plan. `core` is the `openvino.Core` to read its models with, if any."""
+        content, plans = self.manifest, dict[int, PlanData]()
+        with manifest.reading(self._what):
+            reader, options = (
+                storage(content.model_format),
+                Options(**msgspec.structs.asdict(content.options)),
+            )
+            targets = tuple(
+                real_if_present(target_of(each), content.model_format, backends) for each in content.devices
+            )
+            for number, record in reversed(
+                list(enumerate(content.plans))
+            ):  # Bodies come after their holders.
+                stored = stored_model(record)
+                blank = Problem(
+                    reader.read_model(self._folder, stored, core), targets, options, content.missing
+                )
+                plans[number] = plan_of(record, stored, blank, plans)
+            return plans[0]

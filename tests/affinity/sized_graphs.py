@@ -2,7 +2,7 @@
 
 import random
 
-from partitioner.graph import Graph, ValueType
+from affinity.graph import Graph, ValueType
 
 
 def sized_graph(nodes, input_bytes=4):

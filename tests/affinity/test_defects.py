@@ -8,9 +8,10 @@ from importlib.metadata import version
 import numpy as np
 import pytest
 
-from affinity.defects import all_defects
-from partitioner.accuracy import relative_error
-from partitioner.inputs import read_arrays, write_arrays
+from partitioner.model.array_files import read_arrays, write_arrays
+from partitioner.verify.error import relative_error
+from runtime.backends.ort import defects as ort_defects
+from runtime.backends.ov.defects import ON_ANY_DEVICE, ON_THE_CPU
 from tests.oracle import check, floats, parse, unsplit
 
 IMAGE = "g (float[1,1,4,4] x) => (float[a,b,c,d] y)"
@@ -126,8 +127,9 @@ ALONE = {"OV:CPU": ("openvino", ON_OPENVINO), "ORT:WEBGPU": ("onnxruntime-ep-web
 @pytest.mark.parametrize(
     ("defect", "device"),
     [
-        pytest.param(defect, next(name for name in ALONE if name.startswith(defect.backend)), id=defect.id)
-        for defect in all_defects()
+        pytest.param(defect, device, id=defect.id)
+        for device, defects in (("OV:CPU", ON_ANY_DEVICE + ON_THE_CPU), ("ORT:WEBGPU", ort_defects.ON_WEBGPU))
+        for defect in defects
     ],
 )
 def test_defect(defect, device, tmp_path):

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from affinity.graph import ValueType
 from affinity.memory import Budget, Footprint, fill
 from affinity.units import units_of
-from partitioner.graph import ValueType
 from tests.affinity.sized_graphs import chain, fits, members, need, random_graph, sized_graph
 
 

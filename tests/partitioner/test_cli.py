@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 import pytest
 
-from partitioner.accuracy import relative_error
-from partitioner.cli import main
-from partitioner.inputs import read_arrays
+from partitioner.frontends.cli import main
+from partitioner.model.array_files import read_arrays
+from partitioner.verify.error import relative_error
 from tests.hostile import hostile_model
 from tests.oracle import floats, parse, unsplit
 

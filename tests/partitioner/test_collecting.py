@@ -10,9 +10,9 @@ import pytest
 
 import partitioner
 from partitioner import Device
-from partitioner.accuracy import relative_error
-from partitioner.formats.onnx.merge import frame_of, merge_submodels
-from partitioner.planning.cutting import Cutter
+from partitioner.compile.extractor import SubmodelExtractor
+from partitioner.model.onnx.merge import frame_of, merge_submodels
+from partitioner.verify.error import relative_error
 from tests.oracle import CPUS, A, B, check, floats, layout, on, parse, unsplit
 from tests.random_models import random_dag, random_pins
 
@@ -109,9 +109,9 @@ def test_random_dags_give_the_unsplit_result_and_merge_back(seed):
     assert fewest.lower_bound <= len(fewest.subgraphs) <= len(connected.subgraphs)
     for plan in (fewest, connected):
         assert {name: plan.affinity[name] for name in pins} == pins
-        submodels = [Cutter(plan).submodel(subgraph).model for subgraph in plan.subgraphs]
+        submodels = [SubmodelExtractor(plan).submodel(subgraph).model for subgraph in plan.subgraphs]
         order = dict.fromkeys(name for subgraph in plan.subgraphs for name in subgraph.nodes)
-        merged = merge_submodels(frame_of(plan.problem.source), submodels, list(order))
+        merged = merge_submodels(frame_of(plan.model), submodels, list(order))
         onnx.checker.check_model(merged, full_check=True)
         assert relative_error(unsplit(merged, inputs), unsplit(model, inputs)) < 1e-6
 

@@ -1,6 +1,6 @@
 import pytest
 
-from partitioner.files import replacing, write_atomically
+from partitioner.plumbing.files import replacing, write_atomically
 
 
 def test_a_failed_write_keeps_the_old_file_and_leaves_nothing(tmp_path):

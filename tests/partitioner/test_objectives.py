@@ -11,7 +11,7 @@ import pytest
 
 import partitioner
 from partitioner import Device, MemoryBudgetError, PartitionerWarning
-from partitioner.accuracy import relative_error
+from partitioner.verify.error import relative_error
 from runtime import Refusal
 from tests.faults import off_by
 from tests.oracle import CPUS, A, B, check, floats, layout, parse, unsplit
@@ -129,7 +129,7 @@ def test_planning_reads_no_large_weight(tmp_path):
 
 
 def test_external_weights_are_dumped_and_converted_beside_their_files(tmp_path):
-    from partitioner.cli import main
+    from partitioner.frontends.cli import main
 
     model, inputs = layers(2, 200)
     expected = unsplit(model, inputs)

@@ -12,7 +12,7 @@ import pytest
 import partitioner
 import runtime
 from partitioner import Device, DeviceError
-from partitioner.accuracy import relative_error
+from partitioner.verify.error import relative_error
 from tests.openvino_models import accumulator
 from tests.oracle import floats, session, unsplit
 from tests.random_models import layers
@@ -29,7 +29,7 @@ MODEL, INPUTS = layers(4, 200)
 def cluster():
     from ray.cluster_utils import Cluster
 
-    from runtime.ray_cluster import privately
+    from runtime.ray.cluster import privately
 
     with privately():
         nodes = Cluster()
@@ -44,7 +44,10 @@ def cluster():
 
 
 def actors(compiled):
-    return {step.device: step.executable.backend.actor for step in compiled._built.program.schedule.steps}
+    return {
+        step.device: step.executable.backend.actor
+        for step in compiled._session.program.program.schedule.steps
+    }
 
 
 def inside(actor, function):
@@ -52,7 +55,7 @@ def inside(actor, function):
 
 
 def test_each_device_runs_on_its_node_with_no_shared_disk(tmp_path, monkeypatch):
-    from runtime.ray_backend import Remote
+    from runtime.ray.backend import Remote
 
     expected = unsplit(MODEL, INPUTS)
     onnx.save(layers(4, 200)[0], tmp_path / "m.onnx", save_as_external_data=True, location="w")
@@ -68,7 +71,7 @@ def test_each_device_runs_on_its_node_with_no_shared_disk(tmp_path, monkeypatch)
     offers = {node["NodeID"]: node["Resources"] for node in ray.nodes()}
     for device, actor in actors(compiled).items():
         assert device in offers[inside(actor, lambda: ray.get_runtime_context().get_node_id())]
-    for step in compiled._built.program.schedule.steps:
+    for step in compiled._session.program.program.schedule.steps:
         assert (
             sum(ray.get(piece).nbytes for _, piece in ray.get(step.executable.again[0]).pieces)
             == 200 * 200 * 4

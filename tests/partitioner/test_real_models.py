@@ -8,7 +8,7 @@ from functools import cache
 import pytest
 
 import partitioner
-from partitioner.accuracy import relative_error
+from partitioner.verify.error import relative_error
 from tests.models import model_path, sample_inputs
 from tests.oracle import CPUS, session, share
 from tests.random_models import random_pins

@@ -10,8 +10,8 @@ import pytest
 
 import partitioner
 from partitioner import Device, PartitionerWarning
-from partitioner.accuracy import relative_error
-from partitioner.debug.flow import flow_of
+from partitioner.report.overview import overview_of
+from partitioner.verify.error import relative_error
 from tests.oracle import CPUS, check, floats, layout, on, parse, unsplit
 from tests.random_models import layers
 
@@ -56,7 +56,7 @@ def test_a_value_read_three_times_crosses_once(pair):
         "g (float[4] x) => (float[4] t, float[4] c) { t = Relu(x) a = Neg(t) b = Add(a, t) c = Mul(b, t) }"
     )
     plan = check(model, X, pair, affinity=on(A="t", B="a b c"))
-    assert [link.value for link in flow_of(plan).transfers] == ["t"]
+    assert [link.value for link in overview_of(plan).transfers] == ["t"]
 
 
 @pytest.mark.parametrize("size", ["4", "n"])

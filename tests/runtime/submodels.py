@@ -4,6 +4,7 @@ import onnx
 import onnx.parser
 import pytest
 
+from affinity.graph import ValueType
 from runtime import Backend, Port, Submodel, Unavailable, open_backend
 
 CPUS = ["OV:CPU", "ORT:CPU"]
@@ -32,8 +33,8 @@ def submodel(model: str | onnx.ModelProto) -> Submodel:
 
 def _port(value: onnx.ValueInfoProto) -> Port:
     if not value.type.HasField("tensor_type"):
-        return Port(value.name, None, None, value.type.WhichOneof("value").removesuffix("_type"))
+        return Port(value.name, ValueType(kind=value.type.WhichOneof("value").removesuffix("_type")))
     tensor = value.type.tensor_type
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name.replace("object", "string")
     dims = tuple(d.dim_value if d.HasField("dim_value") else None for d in tensor.shape.dim)
-    return Port(value.name, dtype, dims if tensor.HasField("shape") else None)
+    return Port(value.name, ValueType(dtype, dims if tensor.HasField("shape") else None))

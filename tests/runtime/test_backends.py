@@ -8,7 +8,17 @@ import onnx
 import openvino as ov
 import pytest
 
-from runtime import Port, Refusal, Submodel, Tuning, Unavailable, discover, known_devices, open_backend
+from affinity.graph import ValueType
+from runtime import (
+    CompileOptions,
+    Port,
+    Refusal,
+    Submodel,
+    Unavailable,
+    discover,
+    known_devices,
+    open_backend,
+)
 from tests.runtime.submodels import CPUS, PLUGINS, backend, parsed, submodel
 
 X = np.arange(-3, 3, dtype=np.float32).reshape(2, 3)
@@ -17,12 +27,12 @@ X = np.arange(-3, 3, dtype=np.float32).reshape(2, 3)
 def run(device, model, *inputs):
     piece = submodel(model)
     backend(device).query(piece)
-    return backend(device).compile(piece, Tuning(chained=True)).run(inputs)
+    return backend(device).compile(piece, CompileOptions(chained=True)).run(inputs)
 
 
 def refusal(device, model) -> Refusal:
     with pytest.raises(Refusal) as compiling:
-        backend(device).compile(submodel(model), Tuning())
+        backend(device).compile(submodel(model), CompileOptions())
     with pytest.raises(Refusal) as asking:
         backend(device).query(submodel(model))
     assert asking.value.nodes == compiling.value.nodes
@@ -58,7 +68,7 @@ def test_ports_are_bound_by_position(device):
 @pytest.mark.parametrize("device", CPUS)
 def test_scalars_bools_and_empty_tensors(device):
     text = "g (int64 n, bool[K] m) => (int64 d, bool[K] y) { d = Add(n, n) y = Not(m) }"
-    compiled = backend(device).compile(submodel(text), Tuning())
+    compiled = backend(device).compile(submodel(text), CompileOptions())
     for mask in ([True, False], [], [False]):
         d, y = compiled.run([np.array(4, np.longlong), np.array(mask, bool)])
         assert (d.shape, d.dtype, d) == ((), np.int64, 8)
@@ -75,9 +85,9 @@ def test_strings():
 
 def test_strings_in_openvinos_own_format():
     words, text = np.array(["é", "ab"], object), ov.opset13.parameter([2], ov.Type.string)
-    ports = (Port("s", "string", (2,)),), (Port("bytes", "uint8", (None,)),)
+    ports = (Port("s", ValueType("string", (2,))),), (Port("bytes", ValueType("uint8", (None,))),)
     model = ov.Model([ov.opset15.string_tensor_unpack(text).output(2)], [text])
-    (y,) = backend("OV:CPU").compile(Submodel("openvino", model, *ports), Tuning()).run([words])
+    (y,) = backend("OV:CPU").compile(Submodel("openvino", model, *ports), CompileOptions()).run([words])
     assert y.tobytes().decode() == "éab"
 
 
@@ -184,10 +194,10 @@ def test_refusal_gives_the_runtimes_words():
 
 def test_openvino_takes_its_own_format():
     x = ov.opset13.parameter([2, 3], np.float32)
-    ports = (Port("x", "float32", (2, 3)),)
+    ports = (Port("x", ValueType("float32", (2, 3))),)
     piece = Submodel("openvino", ov.Model([ov.opset13.relu(x)], [x]), ports, ports)
     backend("OV:CPU").query(piece)
-    np.testing.assert_array_equal(backend("OV:CPU").compile(piece, Tuning()).run([X])[0], X.clip(0))
+    np.testing.assert_array_equal(backend("OV:CPU").compile(piece, CompileOptions()).run([X])[0], X.clip(0))
     with pytest.raises(Refusal, match="only ONNX"):
         backend("ORT:CPU").query(piece)
 
@@ -211,11 +221,11 @@ def test_provider_that_is_listed_but_does_not_load(tmp_path):
 
 
 def test_traits():
-    found = {traits.name: traits for traits in discover()}
+    found = {capabilities.name: capabilities for capabilities in discover()}
     assert {*CPUS} <= {*found} and {"OV:NPU", "ORT:CUDA", "ORT:QNN"} <= {*known_devices()}
     assert (found["OV:CPU"].wide_types, found["ORT:CPU"].wide_types) == (False, True)
-    assert backend("OV:CPU", INFERENCE_PRECISION_HINT="bf16").traits.float32_as == "bfloat16"
-    qnn = backend("ORT:QNN").traits
+    assert backend("OV:CPU", INFERENCE_PRECISION_HINT="bf16").capabilities.float32_as == "bfloat16"
+    qnn = backend("ORT:QNN").capabilities
     assert (qnn.kind, qnn.float32_as) == ("NPU", "float16")
 
 

@@ -9,18 +9,17 @@ import pytest
 
 import partitioner
 from partitioner import Device
-from partitioner.accuracy import relative_error
-from partitioner.execution.compiled import build
+from partitioner.verify.error import relative_error
 from runtime.backends.ort.executable import OnDevice, OrtExecutable
 from runtime.backends.ov.executable import OvExecutable
-from runtime.together import TRIALS, Together
-from tests.oracle import CPUS, A, B, check, floats, parse, unsplit
+from runtime.executor.concurrent_steps import TRIALS, ConcurrentSteps
+from tests.oracle import CPUS, A, B, check, floats, parse, program_of, unsplit
 from tests.random_models import layers
 
 
 def test_static_steps_are_native_calls_over_reused_buffers(monkeypatch):
     model, inputs = layers(10, 16)
-    built = build(partitioner.partition(model, CPUS, affinity={"op:Tanh": "ORT:CPU"}))
+    built = program_of(partitioner.partition(model, CPUS, affinity={"op:Tanh": "ORT:CPU"}))
     for kind in (OrtExecutable, OvExecutable):
         monkeypatch.setattr(kind, "run", None)
     assert relative_error(built.run([inputs["x"]]), unsplit(model, inputs)) < 1e-5
@@ -36,7 +35,7 @@ def test_a_value_stays_in_the_accelerators_memory(webgpu, rows, monkeypatch):
     fetched, fetch = [], OnDevice.fetch
     monkeypatch.setattr(OnDevice, "fetch", lambda self: fetched.append(1) or fetch(self))
     plan = partitioner.partition(model, [webgpu, B], affinity={"b": "B"})
-    built, inputs = build(plan), {"x": floats(2, 4)}
+    built, inputs = program_of(plan), {"x": floats(2, 4)}
     schedule = built.program.schedule
     crossing = set(plan.subgraphs[0].outputs) & set(plan.subgraphs[2].inputs)
     assert crossing and {schedule.ports[slot].name for slot in schedule.resident} == crossing
@@ -47,7 +46,7 @@ def test_a_value_stays_in_the_accelerators_memory(webgpu, rows, monkeypatch):
 def test_independent_subgraphs_share_a_stage_and_give_the_right_result():
     model = parse("g (float[4] x) => (float[4] y) { a = Relu(x) b = Neg(x) y = Add(a, b) }")
     devices, inputs = [A, B, Device("C", "OV:CPU")], {"x": floats(4)}
-    built = build(check(model, inputs, devices, affinity={"b": "B", "y": "C"}))
+    built = program_of(check(model, inputs, devices, affinity={"b": "B", "y": "C"}))
     assert built.program.schedule.stages == [[0, 1], [2]]
     for seed in range(3 * TRIALS):
         x = floats(4, seed=seed)
@@ -60,7 +59,7 @@ def test_steps_run_at_once_only_where_that_measures_faster(contended):
         on_the_pool = threading.current_thread() is not threading.main_thread()
         time.sleep(0.06 if contended and on_the_pool else 0.02)
 
-    together = Together({0: step, 1: step}, ThreadPoolExecutor(1))
+    together = ConcurrentSteps({0: step, 1: step}, ThreadPoolExecutor(1))
     for _ in range(2 * TRIALS):
         together()
     assert together.at_once == (not contended)

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import runtime
-from partitioner.files import write_atomically
+from partitioner.plumbing.files import write_atomically
 
 from . import accuracy, big, hetero, planning, speed
 

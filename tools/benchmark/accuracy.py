@@ -5,9 +5,9 @@ from functools import partial
 
 import partitioner
 import runtime
-from partitioner.accuracy import relative_error
-from partitioner.costs.race import race
-from partitioner.costs.work import operations
+from partitioner.passes.objectives.race import race
+from partitioner.planning.work import operations
+from partitioner.verify.error import relative_error
 from tools.models import fetch, sample_inputs
 
 from .child import once, spread, timed
@@ -72,7 +72,7 @@ def _tolerance(name: str, bound: float) -> list[str]:
     seconds, plan = timed(
         lambda: partitioner.partition(model, ["ORT:QNN", "CPU"], tolerance=bound, samples=samples)
     )
-    compiled, graph, found = plan.compile(), plan.problem.source.graph, plan.measured["accuracy"]
+    compiled, graph, found = plan.compile(), plan.graph, plan.measured["accuracy"]
     others = [sample_inputs(name, seed) for seed in range(100, 105)]
     unseen = max(relative_error(compiled(each)[:], direct(model, each, "ORT:CPU")()) for each in others)
     work = {node: operations(graph, node) for node in graph.placed}

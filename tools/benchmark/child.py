@@ -107,7 +107,7 @@ def spread(ours: Sequence[float], theirs: Sequence[float]) -> str:
 
 
 def agree(got: Any, expected: Any, bound: float = 1e-3) -> float:
-    from partitioner.accuracy import relative_error
+    from partitioner.verify.error import relative_error
 
     if (error := relative_error(got, expected)) > bound:
         raise AssertionError(f"the results differ by {error:.2g}")

@@ -64,17 +64,17 @@ class Contender:
         self.module = __import__("partitioner") if who == "ours" else ov
         self.core = with_second_cpu(self.module.Core())
         self.compiled = self.core.compile_model(model, DEVICE, {**EXACT, **config})
-        self.facts = {"subgraphs": self.compiled.get_property("HETERO_NUMBER_OF_SUBMODELS")}
+        self.infos = {"subgraphs": self.compiled.get_property("HETERO_NUMBER_OF_SUBMODELS")}
         try:
-            self.facts["outputs"] = list(self.compiled(self.inputs).values())
+            self.infos["outputs"] = list(self.compiled(self.inputs).values())
         except RuntimeError:
             return
-        self.facts |= {"first": time.perf_counter() - start, "peak": status("VmHWM")}
-        self.facts["cached"] = self.compiled.get_property("LOADED_FROM_CACHE")
+        self.infos |= {"first": time.perf_counter() - start, "peak": status("VmHWM")}
+        self.infos["cached"] = self.compiled.get_property("LOADED_FROM_CACHE")
         self.model, self.queue = model, None
 
     def report(self) -> dict[str, Any]:
-        return self.facts
+        return self.infos
 
     def unsplit(self) -> list[Any]:
         return list(self.core.compile_model(self.model, "CPU", EXACT)(self.inputs).values())
@@ -94,7 +94,7 @@ class Contender:
 
 
 def started(*arguments: Any) -> dict[str, Any]:
-    return Contender(*arguments).facts
+    return Contender(*arguments).infos
 
 
 def title(name: str, static: bool, labels: str) -> str:
@@ -133,7 +133,7 @@ def against_hetero() -> Iterator[list[str]]:
 def _row(each: tuple[str, bool, str]) -> tuple[list[str], list[float], list[float]]:
     with ExitStack() as stack:
         pair = [stack.enter_context(Child(Contender, who, *each, {})) for who in ("ours", "hetero")]
-        ours, theirs = facts = [child.ask("report") for child in pair]
+        ours, theirs = infos = [child.ask("report") for child in pair]
         # In a quantised model, a rounding that falls the other way is a whole step.
         agree(ours["outputs"], pair[0].ask("unsplit"), 0.1 if "quantized" in each[0] else 1e-3)
         counts = f"{ours['subgraphs']}, {theirs['subgraphs']}"
@@ -154,7 +154,7 @@ def _row(each: tuple[str, bool, str]) -> tuple[list[str], list[float], list[floa
         latency = list(zip(*([child.ask("latency") for child in pair] for _ in range(ROUNDS)), strict=True))
         items = list(zip(*([child.ask("item_time") for child in pair] for _ in range(5)), strict=True))
     starts = [
-        facts,
+        infos,
         *([once(started, who, *each, {}) for who in ("ours", "hetero")] for _ in range(STARTS - 1)),
     ]
     first, peak = ([[start[side][key] for start in starts] for side in (0, 1)] for key in ("first", "peak"))
@@ -180,7 +180,7 @@ def warm_start() -> Iterator[list[str]]:
                 ]
                 for _ in range(6)
             ]
-        assert all(facts["cached"] for warm in rounds[1:] for facts in warm)
+        assert all(infos["cached"] for warm in rounds[1:] for infos in warm)
         agree(rounds[-1][0]["outputs"], rounds[-1][1]["outputs"])
         ours, theirs = ([warm[side]["first"] for warm in rounds[1:]] for side in (0, 1))
         seconds = (rounds[0][0]["first"], statistics.median(ours), statistics.median(theirs))

@@ -7,7 +7,7 @@ from functools import partial
 
 from affinity.cheapest import cheapest_labels
 from affinity.cost import HOST, CostModel, DeviceCosts, Value
-from partitioner.collect import collect
+from partitioner.planning.collect import collect
 
 
 def _subgraphs(before: Sequence[Sequence[int]], labels: Sequence[int]) -> list[list[int]]:

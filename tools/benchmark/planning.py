@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import partitioner
-from partitioner.collect import collect
+from partitioner.planning.collect import collect
 from tools.benchmark.cases import residual_chain, with_second_cpu
 from tools.benchmark.placement import cost_gaps
 from tools.models import fetch, sample_inputs
@@ -36,7 +36,7 @@ def _counts(name: str, device: str) -> tuple[int, int, int, int]:
     ours = [placement.decision.device for placement in plan.placements.values()]
     import onnx
 
-    from partitioner.passes.fix import fix_inputs
+    from partitioner.model.onnx.fix_inputs import fix_inputs
 
     model = onnx.load(fetch(name))
     fix_inputs(model, shapes, {})

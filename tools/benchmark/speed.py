@@ -11,8 +11,8 @@ import numpy as np
 
 import partitioner
 from partitioner import Device
-from partitioner.costs.race import race
-from partitioner.text import duration
+from partitioner.passes.objectives.race import race
+from partitioner.plumbing.text import duration
 from tools.models import fetch, sample_inputs
 
 from .child import agree, once, spread, status, timed
@@ -44,7 +44,7 @@ def fixed(name: str) -> tuple[bytes, dict[str, Any]]:
     """A real model with the shapes of its sample inputs."""
     import onnx
 
-    from partitioner.passes.fix import fix_inputs
+    from partitioner.model.onnx.fix_inputs import fix_inputs
 
     model, inputs = onnx.load(fetch(name)), sample_inputs(name)
     fix_inputs(model, {key: value.shape for key, value in inputs.items()}, {})
@@ -150,12 +150,14 @@ def _gains(single: Any, twin: Any, staged: Callable[[], Any], inputs: list[np.nd
             compiled(x)
 
     with ThreadPoolExecutor(2) as pool:
-        turns = (
+        device_locks = (
             lambda: run(single, inputs),
             staged,
             lambda: list(pool.map(run, (single, twin), (inputs[::2], inputs[1::2]))),
         )
-        alone, together, copies = zip(*([timed(turn)[0] for turn in turns] for _ in range(15)), strict=True)
+        alone, together, copies = zip(
+            *([timed(turn)[0] for turn in device_locks] for _ in range(15)), strict=True
+        )
     rates = [f"{len(inputs) / statistics.median(each):.0f}" for each in (alone, together)]
     return [*rates, spread(alone, together), spread(alone, copies)]
 

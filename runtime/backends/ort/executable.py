@@ -29,11 +29,11 @@ def widen_outputs(submodel: Submodel) -> onnx.ModelProto:
     They can be fetched only in a call that is fed `OrtValue`s alone, and Python cannot make one of
     strings or of a sequence.
     """
-    if not any(is_narrow(port.dtype) for port in submodel.outputs) or _all_numeric(submodel):
+    if not any(is_narrow(port.type.dtype) for port in submodel.outputs) or _all_numeric(submodel):
         return submodel.model
     model = private_copy(submodel.model)
     for output, port in zip(model.graph.output, submodel.outputs, strict=True):
-        if port.kind == "tensor" and is_narrow(port.dtype):
+        if port.type.kind == "tensor" and is_narrow(port.type.dtype):
             wide = f"{output.name}/as_float32"
             model.graph.node.append(
                 onnx.helper.make_node("Cast", [output.name], [wide], to=onnx.TensorProto.FLOAT)
@@ -50,7 +50,7 @@ class OrtExecutable:
         self._input_names = [value.name for value in session.get_inputs()]
         self._output_names = [value.name for value in session.get_outputs()]
         self._outputs = submodel.outputs
-        self._narrow = any(is_narrow(port.dtype) for port in (*submodel.inputs, *submodel.outputs))
+        self._narrow = any(is_narrow(port.type.dtype) for port in (*submodel.inputs, *submodel.outputs))
         self._numeric = _all_numeric(submodel)
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
@@ -81,7 +81,9 @@ class OrtExecutable:
             results = self._session.run_with_ort_values(self._output_names, values)
             return [_unwrap(value, port) for value, port in zip(results, self._outputs, strict=True)]
         return [
-            value.astype(numpy_type(port.dtype)) if port.kind == "tensor" and is_narrow(port.dtype) else value
+            value.astype(numpy_type(port.type.dtype))
+            if port.type.kind == "tensor" and is_narrow(port.type.dtype)
+            else value
             for value, port in zip(self._session.run(self._output_names, values), self._outputs, strict=True)
         ]
 
@@ -147,7 +149,8 @@ class OnDevice:
 
 def _all_numeric(submodel: Submodel) -> bool:
     return all(
-        port.kind == "tensor" and port.dtype != "string" for port in (*submodel.inputs, *submodel.outputs)
+        port.type.kind == "tensor" and port.type.dtype != "string"
+        for port in (*submodel.inputs, *submodel.outputs)
     )
 
 
@@ -166,8 +169,8 @@ def _wrap(array: np.ndarray) -> ort.OrtValue:
 
 
 def _unwrap(value: ort.OrtValue, port: Port) -> np.ndarray:
-    if port.dtype is not None and is_narrow(port.dtype):
-        return unpack(_memory(value), port.dtype, tuple(value.shape()))
+    if port.type.dtype is not None and is_narrow(port.type.dtype):
+        return unpack(_memory(value), port.type.dtype, tuple(value.shape()))
     return value.numpy().copy()
 
 

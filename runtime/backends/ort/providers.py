@@ -13,12 +13,12 @@ from typing import Any
 
 import onnxruntime as ort
 
-from ...contract import Traits, Unavailable
+from ...contract import Capabilities, Unavailable
 from ...messages import captured_output, plain_words
+from .defects import ON_WEBGPU
 
 CPU = "CPUExecutionProvider"
 _SUFFIX = "ExecutionProvider"
-_NOT_ALWAYS_LISTED = ("CUDA", "NVTENSORRTRTX", "QNN", "ROCM", "WEBGPU")
 _GPUS = ("CUDA", "DML", "MIGRAPHX", "NVTENSORRTRTX", "ROCM", "TENSORRT", "WEBGPU")
 _NPUS = ("CANN", "COREML", "NNAPI", "QNN", "RKNPU", "VITISAI", "VSINPU")
 _WITH_DEVICE_ID = ("CANN", "CUDA", "DML", "MIGRAPHX", "NVTENSORRTRTX", "ROCM", "TENSORRT")
@@ -35,14 +35,14 @@ class Provider:
 
     name: str
     options: dict[str, str]
-    traits: Traits
+    capabilities: Capabilities
     ep_device: Any = None
 
     @property
     def own_memory(self) -> tuple[str, int] | None:
         """Where values can stay between two sessions, as `IOBinding` names it."""
         kind = _MEMORIES.get(short_name(self.name))
-        return (kind, int(self.traits.name.partition(".")[2] or 0)) if kind else None
+        return (kind, int(self.capabilities.name.partition(".")[2] or 0)) if kind else None
 
     def export_options(self, path: str) -> dict[str, Any]:
         """The session options that write its compiled form to `path`; none if it has no such form."""
@@ -59,7 +59,7 @@ def short_name(provider: str) -> str:
 
 def known() -> list[str]:
     listed = [*ort.get_all_providers(), *_plugins(), *(device.ep_name for device in ort.get_ep_devices())]
-    return sorted({*map(short_name, listed), *_NOT_ALWAYS_LISTED})
+    return [short_name(provider) for provider in listed]
 
 
 def present() -> list[str]:
@@ -73,7 +73,7 @@ def present() -> list[str]:
     return found
 
 
-def find(device: str, options: dict[str, Any], own_defaults: bool) -> Provider:
+def find(device: str, options: dict[str, Any], allow_low_precision: bool) -> Provider:
     """The provider for a name such as `CUDA.1`, with the user's `options` on top of those it needs."""
     name, dot, instance = device.partition(".")
     if dot and not instance.isdecimal():
@@ -89,13 +89,13 @@ def find(device: str, options: dict[str, Any], own_defaults: bool) -> Provider:
     kind = "GPU" if name in _GPUS else "NPU" if name in _NPUS else "CPU"
     found_kind = chosen.device.type.name if chosen else kind
     simulated = kind != "CPU" and found_kind == "CPU"
-    needed = _needed_options(name, provider, found_kind, own_defaults) | (
+    needed = _needed_options(name, provider, found_kind, allow_low_precision) | (
         {"device_id": number} if by_id else {}
     )
     merged = {key: str(int(v) if isinstance(v, bool) else v) for key, v in (needed | options).items()}
     if "backend_type" in options and "backend_path" not in options:
         merged.pop("backend_path", None)
-    traits = Traits(
+    capabilities = Capabilities(
         name=f"ORT:{device}",
         kind=kind if simulated else found_kind,
         hardware=_hardware(name, chosen, simulated),
@@ -105,8 +105,13 @@ def find(device: str, options: dict[str, Any], own_defaults: bool) -> Provider:
         float32_as="float16" if _computes_in_half(name, merged) else "float32",
         wide_types=name not in ("COREML", "OPENVINO", "QNN", "WEBGPU"),
         passes_sequences=name in ("CPU", "CUDA"),
+        static_shapes=name == "QNN",
+        refuses_shape_arithmetic=(kind if simulated else found_kind) != "CPU",
+        reference_for=("onnx",) if name == "CPU" else (),
+        host_version=ort.__version__,
+        defects=ON_WEBGPU if name == "WEBGPU" else (),
     )
-    return Provider(provider, merged, traits, chosen if plugin else None)
+    return Provider(provider, merged, capabilities, chosen if plugin else None)
 
 
 def _full_name(name: str) -> str:
@@ -128,8 +133,8 @@ def _full_name(name: str) -> str:
     raise Unavailable(f"the installed ONNX Runtime has no {name} provider{advice}")
 
 
-def _needed_options(name: str, provider: str, hardware: str, own_defaults: bool) -> dict[str, Any]:
-    if name == "CUDA" and not own_defaults:
+def _needed_options(name: str, provider: str, hardware: str, allow_low_precision: bool) -> dict[str, Any]:
+    if name == "CUDA" and not allow_low_precision:
         return {"use_tf32": 0}
     if name != "QNN":
         return {}

@@ -11,8 +11,15 @@ import openvino as ov
 
 from ...contract import Refusal, Submodel
 from ...messages import lacks_memory, plain_words
-from ...onnx_model import all_graphs, external_tensors, mapped_bytes, private_copy
-from .read import blamed, node_names, nodes_behind
+from ...onnx_model import (
+    all_graphs,
+    dense_tensor,
+    embed_weights,
+    external_tensors,
+    mapped_bytes,
+    private_copy,
+)
+from .blame import blamed, node_names, nodes_behind
 
 _MAPPED_FROM = 1 << 16
 """Bytes. Smaller weights are read: they may be shapes or axes, which conversion must see."""
@@ -29,9 +36,8 @@ def convert(core: ov.Core, submodel: Submodel) -> tuple[ov.Model, list[np.ndarra
         try:
             return _attach(core.read_model(data), mapped), list(mapped.values())
         except (RuntimeError, MemoryError) as error:
-            refusal = _conversion_refusal(error, data, submodel)
+            refusal, failed = _conversion_refusal(error, data, submodel)
             # A few conversion rules insist on a constant, so they must get their weights inline.
-            failed = {name for name, reason in refusal.reasons.items() if not reason.startswith("no conv")}
             wanted = {value for node in proto.graph.node if node.name in failed for value in node.input}
             if not wanted.intersection(mapped):
                 raise refusal from error
@@ -45,14 +51,15 @@ def _front_end() -> tuple[Any, Any]:
     return manager, manager.load_by_framework("onnx")
 
 
-def _conversion_refusal(error: Exception, data: bytes, submodel: Submodel) -> Refusal:
-    """Every top-level node that has no conversion rule, and those whose failure `error` describes."""
+def _conversion_refusal(error: Exception, data: bytes, submodel: Submodel) -> tuple[Refusal, set[str]]:
+    """Refuse each node that has no conversion rule or whose rule failed, and name the latter apart."""
     if lacks_memory(error):
-        return blamed(error, submodel)
+        return blamed(error, submodel), set()
     names = node_names(submodel)
     reasons = {
         names[name]: plain_words(words) for name, words in _FAILURE.findall(str(error)) if name in names
     }
+    without_rule: dict[str, str] = {}
     try:
         _, front_end = _front_end()
         loaded = front_end.load(io.BytesIO(data))  # The partial model points into this.
@@ -65,14 +72,16 @@ def _conversion_refusal(error: Exception, data: bytes, submodel: Submodel) -> Re
             if op.get_type_name() == _NO_RULE:
                 domain, kind = (op.get_attributes()[f"ONNX_META_{key}"] for key in ("domain", "type"))
                 label = f"{domain}.{kind}" if domain else f"{kind}-{opsets.get('', '')}"
-                reasons |= dict.fromkeys(nodes_behind([op], submodel), f"no conversion rule for {label}")
+                without_rule |= dict.fromkeys(nodes_behind([op], submodel), f"no conversion rule for {label}")
+                reasons |= without_rule
             elif op.get_type_name() == _FAILED and _reads_unknown(op) and len(reasons) > 1:
                 for name in nodes_behind([op], submodel):
                     reasons.pop(name, None)
         del op, partial
+    failed = reasons.keys() - without_rule.keys()
     if reasons:
-        return Refusal("; ".join(dict.fromkeys(reasons.values())), list(reasons), reasons=reasons)
-    return Refusal(plain_words(str(error).rpartition("Summary:\n-- ")[2]))
+        return Refusal("; ".join(dict.fromkeys(reasons.values())), list(reasons), reasons=reasons), failed
+    return Refusal(plain_words(str(error).rpartition("Summary:\n-- ")[2])), failed
 
 
 def _reads_unknown(op: ov.Node) -> bool:
@@ -101,21 +110,11 @@ def _self_contained(
                     port = onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
                     graph.input.append(port)
                 del graph.initializer[index]
-    for tensor in external_tensors(model):
-        tensor.raw_data = mapped_bytes(tensor).tobytes()
-        tensor.data_location = tensor.DEFAULT
-        del tensor.external_data[:]
+    embed_weights(model)
     for body in all_graphs(graph):
-        body.initializer.extend(_dense(sparse) for sparse in body.sparse_initializer)
+        body.initializer.extend(dense_tensor(sparse) for sparse in body.sparse_initializer)
         del body.sparse_initializer[:]
     return model, mapped
-
-
-def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
-    values, indices = (onnx.numpy_helper.to_array(part) for part in (sparse.values, sparse.indices))
-    dense = np.zeros(tuple(sparse.dims), values.dtype)
-    dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
-    return onnx.numpy_helper.from_array(dense, sparse.values.name)
 
 
 def _attach(model: ov.Model, mapped: dict[str, np.ndarray]) -> ov.Model:

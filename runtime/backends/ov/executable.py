@@ -95,15 +95,19 @@ class OvExecutable:
 
 
 def _shares_layout(port: Port, element: ov.Type) -> bool:
-    if port.dtype is None:
+    if port.type.dtype is None:
         return element != ov.Type.string
-    return port.dtype != "string" and not is_narrow(port.dtype) and element.to_dtype() == port.dtype
+    return (
+        port.type.dtype != "string"
+        and not is_narrow(port.type.dtype)
+        and element.to_dtype() == port.type.dtype
+    )
 
 
 def _wrapper(port: Port, element: ov.Type) -> Callable[[np.ndarray], ov.Tensor]:
     if element == ov.Type.string:
         return lambda array: ov.Tensor(array.astype(str))
-    if is_narrow(port.dtype):
+    if is_narrow(port.type.dtype):
         return lambda array: ov.Tensor(pack(array), array.shape, element)
     return partial(_share, element, element.to_dtype())
 
@@ -120,6 +124,6 @@ def _copy(tensor: ov.Tensor) -> np.ndarray:
 
 
 def _convert(array: np.ndarray, tensor: ov.Tensor, port: Port) -> np.ndarray:
-    if port.dtype is not None and is_narrow(port.dtype):
-        return unpack(array, port.dtype, tuple(tensor.shape))
-    return array.astype(numpy_type(port.dtype or "string"))
+    if port.type.dtype is not None and is_narrow(port.type.dtype):
+        return unpack(array, port.type.dtype, tuple(tensor.shape))
+    return array.astype(numpy_type(port.type.dtype or "string"))

@@ -5,7 +5,7 @@ import random
 
 import networkx as nx
 
-from partitioner.collect import collect
+from partitioner.planning.collect import collect
 
 
 def parse(text):

@@ -5,7 +5,7 @@ import json
 import networkx as nx
 import pytest
 
-from partitioner.collect import STRATEGIES, Ring, partition_graph
+from partitioner.planning.collect import STRATEGIES, Ring, partition_graph
 from tests.models import shared_file
 from tests.partitioner.collect.graphs import assert_valid, collect_text, parse
 

@@ -5,7 +5,7 @@ import random
 import networkx as nx
 import pytest
 
-from partitioner.collect import STRATEGIES, close_groups, collect
+from partitioner.planning.collect import STRATEGIES, close_groups, collect
 from tests.partitioner.collect.graphs import as_digraph, assert_valid, collect_text, random_dag
 
 strategies = pytest.mark.parametrize("strategy", STRATEGIES)

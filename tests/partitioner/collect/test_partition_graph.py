@@ -5,8 +5,8 @@ import sys
 import networkx as nx
 import pytest
 
-from partitioner.collect import STRATEGIES, partition_graph
-from partitioner.errors import ModelError, OptionError
+from partitioner.core.errors import ModelError, OptionError
+from partitioner.planning.collect import STRATEGIES, partition_graph
 from tests.partitioner.collect.graphs import parse
 
 
@@ -54,7 +54,7 @@ def test_wrong_arguments():
 def test_the_result_is_the_same_under_any_hash_seed():
     script = """
 import networkx as nx
-from partitioner.collect import STRATEGIES, partition_graph
+from partitioner.planning.collect import STRATEGIES, partition_graph
 edges = [(f"n{max(e)}", f"n{min(e)}") for e in nx.gnm_random_graph(80, 140, seed=1).edges]
 graph = nx.DiGraph(edges)
 nx.set_node_attributes(graph, {node: f"device {int(node[1:]) % 3}" for node in graph}, "device")

@@ -5,9 +5,9 @@ import random
 import networkx as nx
 import pytest
 
-from partitioner.collect import check, collect
-from partitioner.collect.tarjan import cyclic_components
-from partitioner.collect.union_find import UnionFind
+from affinity.union_find import UnionFind
+from partitioner.planning.collect import check, collect
+from partitioner.planning.collect.tarjan import cyclic_components
 from tests.partitioner.collect.graphs import as_digraph, assert_valid, brute_force_minimum, random_dag
 
 

@@ -7,8 +7,8 @@ from scipy.signal import resample_poly
 
 import partitioner
 from partitioner import Device
-from partitioner.accuracy import relative_error
-from partitioner.debug.flow import flow_of
+from partitioner.report.overview import overview_of
+from partitioner.verify.error import relative_error
 from tests.control_models import every_path, random_control_model
 from tests.models import model_path, sample_inputs
 from tests.oracle import B, check, floats, layout, parse, session, share, unsplit
@@ -143,7 +143,7 @@ def loop(size, work):
 
 def test_a_light_loop_stays_whole_with_one_transfer_after_it():
     plan = check(loop(300, "m = Neg(v)"), {"n": np.array(2), "x": floats(1, 300)}, [NPU, B])
-    assert layout(plan) == ["B", "NPU"] and len(flow_of(plan).transfers) == 1
+    assert layout(plan) == ["B", "NPU"] and len(overview_of(plan).transfers) == 1
     assert "no heavy work" in plan.explain("y") and "known only at run time" in plan.explain("y")
 
 
@@ -174,8 +174,6 @@ def test_a_pin_reaches_into_a_body():
 
 
 def test_two_large_branches_run_their_matmuls_on_the_npu_and_only_the_taken_one(npu, tmp_path):
-    from partitioner.debug.trace import timed_run
-    from partitioner.execution.compiled import build
 
     model = parse(
         """g (bool c, float[8,256] x, int64[1] i) => (float[a,b] y) { y = If(c) <
@@ -193,7 +191,10 @@ def test_two_large_branches_run_their_matmuls_on_the_npu_and_only_the_taken_one(
         feed = {"c": np.array(flag), **inputs}
         assert relative_error(compiled(feed)[:], unsplit(model, feed)) < 1e-2
     out_of_range = {**inputs, "i": np.int64([99])}
-    assert timed_run(build(plan), {**out_of_range, "c": np.array(True)})[0][0].shape == (8, 256)
+    assert plan.compile()._session.profile_sample({**out_of_range, "c": np.array(True)})[0][0].shape == (
+        8,
+        256,
+    )
     with pytest.raises(partitioner.RunError, match="'y'"):
         compiled({**out_of_range, "c": np.array(False)})
 

@@ -12,9 +12,9 @@ import pytest
 
 import partitioner
 from partitioner import Device, OptionError
-from partitioner.accuracy import relative_error
-from partitioner.debug.blockers import blockers
-from partitioner.debug.fixes import fixes
+from partitioner.report import fixes as fixing
+from partitioner.report.blockers import blockers
+from partitioner.verify.error import relative_error
 from runtime import Refusal
 from tests.hostile import HOSTILE, hostile_model
 from tests.openvino_models import two_in_two_out
@@ -24,6 +24,10 @@ from tests.random_models import layers
 NO_REFLECT = Device(
     "NPU", "ORT:CPU", exclude_ops=["Erf"], ops={"Pad": {"attributes": {"mode": ["constant"]}}}
 )
+
+
+def fixes(plan, sample=None):
+    return fixing.fixes(plan, plan._driver, sample)
 
 
 def padded():

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import partitioner
-from partitioner.accuracy import relative_error
-from partitioner.inputs import read_arrays
+from partitioner.model.array_files import read_arrays
+from partitioner.verify.error import relative_error
 from tests.faults import off_by
 from tests.models import model_path, sample_inputs
 from tests.oracle import B, floats, parse, unsplit
@@ -73,7 +73,7 @@ def planted(fake, name, tries):
     wrong = []
     device = fake("F", lambda submodel: off_by(-1.5, *wrong)(submodel))
     plan = partitioner.partition(path, [device, B], affinity={"op:Softmax": "B"})
-    graph = plan.problem.source.graph
+    graph = plan.graph
     floating = [graph.names[n] for n in graph.placed if graph.types[graph.writes[n][0]].dtype == "float32"]
     named = []
     while len(named) < tries:

@@ -2,8 +2,9 @@ import re
 
 import pytest
 
-from partitioner.devices import Device, example_profiles, load_profile
-from partitioner.errors import DeviceError, ProfileError
+from partitioner.core.device import Device
+from partitioner.core.errors import DeviceError, ProfileError
+from partitioner.devices import example_profiles, load_profile
 
 PROFILE = """\
 format = 1

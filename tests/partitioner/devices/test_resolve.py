@@ -1,13 +1,16 @@
-import json
 from dataclasses import replace
 from types import SimpleNamespace
 
+import msgspec
 import openvino as ov
 import pytest
 
 import runtime
-from partitioner.devices import Device, Target, available_devices, resolve_devices, targets_named
-from partitioner.errors import DeviceError, PartitionerWarning
+from partitioner.core.device import Device
+from partitioner.core.errors import DeviceError, PartitionerWarning
+from partitioner.devices import Backends, available_devices, resolve_devices, targets_named
+from partitioner.storage import schema
+from partitioner.storage.device_records import device_record, target_of
 
 ABSENT = "ORT:ROCM" if "ORT:ROCM" in runtime.known_devices() else "ORT:CANN"
 
@@ -81,12 +84,14 @@ def machine_with(monkeypatch):
     """Accelerators are faked, since the test machines have none."""
 
     def install(*devices):
-        present = {name: runtime.Traits(name, "GPU", "", "1", ("onnx",), fake) for name, fake in devices}
+        present = {
+            name: runtime.Capabilities(name, "GPU", "", "1", ("onnx",), fake) for name, fake in devices
+        }
 
         def open_backend(name, *args, **more):
             if name not in present:
                 raise runtime.Unavailable("absent")
-            return SimpleNamespace(traits=present[name])
+            return SimpleNamespace(capabilities=present[name])
 
         monkeypatch.setattr(runtime, "open_backend", open_backend)
         monkeypatch.setattr(runtime, "discover", lambda: list(present.values()))
@@ -139,9 +144,11 @@ def test_a_target_survives_json_and_opens_only_when_used():
         }
     }
     for target in resolve(["example:edge-npu", "example:small-gpu"], options=options):
-        restored = Target.restore(json.loads(json.dumps(target.describe())))
+        restored = target_of(
+            msgspec.json.decode(msgspec.json.encode(device_record(target)), type=schema.Device)
+        )
         assert (restored.device, restored.planned()) == (target.device, target.planned())
-        assert restored.backend.traits == target.traits
-    elsewhere = Target.restore(replace(target, backend_name=ABSENT).describe())
+        assert Backends().of(restored).capabilities == target.capabilities
+    elsewhere = target_of(device_record(replace(target, backend_name=ABSENT)))
     with pytest.raises(DeviceError, match=f"'small-gpu' runs on {ABSENT}, which is not on this machine"):
-        _ = elsewhere.backend
+        Backends().of(elsewhere)

@@ -7,9 +7,9 @@ import pytest
 
 import partitioner
 from partitioner import Device
-from partitioner.accuracy import relative_error
-from partitioner.formats.openvino import fingerprint
-from partitioner.planning.cutting import Cutter
+from partitioner.compile.extractor import SubmodelExtractor
+from partitioner.model.openvino.identity import fingerprint
+from partitioner.verify.error import relative_error
 from tests.control_models import every_path, random_control_model
 from tests.openvino_models import EXACT, accumulator, two_in_two_out
 from tests.oracle import floats
@@ -76,7 +76,7 @@ def test_submodels_share_the_weights():
 
     model = two_in_two_out()
     plan = partitioner.partition(model, DEVICES, affinity={"s": "B"})
-    assert addresses(Cutter(plan).submodel(plan.subgraphs[0]).model) == addresses(model)
+    assert addresses(SubmodelExtractor(plan).submodel(plan.subgraphs[0]).model) == addresses(model)
 
 
 def test_a_saved_plan_stores_once_the_weights_that_its_steps_share(tmp_path):

@@ -10,9 +10,9 @@ import openvino.opset13 as ops
 import pytest
 
 import partitioner
-from partitioner.accuracy import relative_error
-from partitioner.hetero.compiled import CompiledModel
-from partitioner.hetero.state import VariableState
+from partitioner.frontends.hetero.compiled import CompiledModel
+from partitioner.frontends.hetero.state import VariableState
+from partitioner.verify.error import relative_error
 from tests.models import model_path, sample_inputs
 from tests.openvino_models import (
     DEVICE,

@@ -10,7 +10,7 @@ from onnx.reference import ReferenceEvaluator
 
 import partitioner
 from partitioner import PartitionerWarning, convert_precision
-from partitioner.accuracy import relative_error
+from partitioner.verify.error import relative_error
 from tests.control_models import every_path, random_control_model
 from tests.models import model_path, sample_inputs
 from tests.oracle import floats, parse, session, share, unsplit

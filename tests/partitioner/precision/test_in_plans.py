@@ -9,8 +9,8 @@ import pytest
 
 import partitioner
 from partitioner import AccuracyError, Device
-from partitioner.accuracy import relative_error
-from partitioner.planning.cutting import Cutter
+from partitioner.compile.extractor import SubmodelExtractor
+from partitioner.verify.error import relative_error
 from runtime import Refusal
 from tests.control_models import every_path, random_control_model
 from tests.faults import off_by
@@ -21,7 +21,10 @@ BOTH = {"A": "fp16", "B": "fp16"}
 
 
 def weight_types(plan):
-    return [{t.data_type for t in Cutter(plan).submodel(s).model.graph.initializer} for s in plan.subgraphs]
+    return [
+        {t.data_type for t in SubmodelExtractor(plan).submodel(s).model.graph.initializer}
+        for s in plan.subgraphs
+    ]
 
 
 def test_only_that_devices_subgraphs_are_converted():
@@ -53,7 +56,7 @@ def test_an_op_without_a_half_kernel_stays_float32_on_its_device(fake):
     def no_half_tanh(submodel):
         if (
             any(node.op_type == "Tanh" for node in submodel.model.graph.node)
-            and submodel.inputs[0].dtype == "float16"
+            and submodel.inputs[0].type.dtype == "float16"
         ):
             raise Refusal("no kernel")
 

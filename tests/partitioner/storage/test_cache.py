@@ -11,17 +11,17 @@ import pytest
 
 import partitioner
 from partitioner import Device, PartitionerWarning
-from partitioner.accuracy import relative_error
+from partitioner.verify.error import relative_error
 from tests.control_models import every_path, random_control_model
-from tests.oracle import CPUS, A, B, check, floats, parse, unsplit
+from tests.oracle import CPUS, A, B, cache_of, check, floats, parse, unsplit
 from tests.random_models import layers
 
 MODEL, INPUTS = layers(3, 40)
 PINS = {"?1": "ORT:CPU"}
 START = """
 import sys, partitioner
-from runtime.backends.ort import OrtBackend
-from runtime.backends.ov import OvBackend
+from runtime.backends.ort.backend import OrtBackend
+from runtime.backends.ov.backend import OvBackend
 from tests.oracle import CPUS, check
 from tests.random_models import layers
 if sys.argv[2] == "warm":
@@ -65,7 +65,7 @@ def test_models_that_differ_in_one_thing_do_not_share_an_entry(tmp_path):
             inputs = {"x": floats(rows, 4), "c": floats(1).reshape(()) * 0 + 3}
             inputs["c"] = inputs["c"][...]
             plan = check(model(seed), inputs, cache_dir=tmp_path, **arguments)
-            assert plan.problem.cache.hit == hit and plan == check(model(seed), inputs, **arguments)
+            assert cache_of(plan).hit == hit and plan == check(model(seed), inputs, **arguments)
 
 
 def test_external_weights_count_by_content_not_by_place(tmp_path):
@@ -77,9 +77,9 @@ def test_external_weights_count_by_content_not_by_place(tmp_path):
             layers(1, 64, seed=seed)[0], tmp_path / name / "m.onnx", save_as_external_data=True, location="w"
         )
         hits.append(
-            check(
-                tmp_path / name / "m.onnx", {"x": floats(1, 64)}, CPUS, cache_dir=tmp_path / "c"
-            ).problem.cache.hit
+            cache_of(
+                check(tmp_path / name / "m.onnx", {"x": floats(1, 64)}, CPUS, cache_dir=tmp_path / "c")
+            ).hit
         )
     assert hits == [False, True, False]
 
@@ -102,7 +102,7 @@ def test_a_damaged_entry_costs_a_warning_and_is_mended(damage, tmp_path, recwarn
         path.write_bytes(damage(path.read_bytes()))
     with pytest.warns(PartitionerWarning, match="damaged"):
         check(MODEL, INPUTS, CPUS, affinity=PINS, cache_dir=tmp_path)
-    assert not check(MODEL, INPUTS, CPUS, affinity=PINS, cache_dir=tmp_path).problem.cache.compiled_any
+    assert not cache_of(check(MODEL, INPUTS, CPUS, affinity=PINS, cache_dir=tmp_path)).compiled_any
     assert not recwarn
 
 
@@ -124,7 +124,7 @@ def test_qnn_loads_its_context_in_place_of_compiling(qnn, tmp_path):
     plans = [
         check(MODEL, INPUTS, [qnn, "ORT:CPU"], 2e-2, affinity=PINS, cache_dir=tmp_path) for _ in range(2)
     ]
-    assert [plan.problem.cache.compiled_any for plan in plans] == [True, False]
+    assert [cache_of(plan).compiled_any for plan in plans] == [True, False]
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -137,7 +137,7 @@ def test_lowered_and_driven_control_flow_is_recalled_and_saved(seed, tmp_path):
     cold.compile()
     warm.save(tmp_path / "plan")
     loaded = partitioner.load(tmp_path / "plan")
-    assert warm.problem.cache.hit and cold == warm == loaded
+    assert cache_of(warm).hit and cold == warm == loaded
     for compiled in (warm.compile(), loaded.compile()):
         for inputs in list(every_path())[::5]:
             assert relative_error(compiled(inputs)[:], unsplit(model, inputs)) < 1e-4

@@ -12,8 +12,8 @@ import pytest
 
 import partitioner
 from partitioner import Device, SavedPlanError
-from partitioner.accuracy import relative_error
 from partitioner.storage import manifest
+from partitioner.verify.error import relative_error
 from tests.oracle import CPUS, A, B, floats, layout, parse, unsplit
 from tests.random_models import layers
 

@@ -1,0 +1,264 @@
+"""A format-neutral dataflow graph: integer ids, flat lists, value types and bytes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+ABSENT = -1
+"""In place of a value: an optional input or output that is left out. Of a node: no producer."""
+
+Dimension = int | str | None
+
+
+def op_set(names: str) -> frozenset[str]:
+    """Return the op types that a text lists with spaces between them."""
+    return frozenset(names.split())
+
+
+RANDOM_OPS = op_set("RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial")
+"""The ops, of either model format, that draw random numbers."""
+
+LAYERS = op_set(
+    """Conv ConvTranspose ConvInteger QLinearConv FusedConv MatMul MatMulInteger QLinearMatMul MatMulNBits
+    FusedMatMul Gemm Einsum LSTM GRU RNN Attention MultiHeadAttention GroupQueryAttention Convolution
+    GroupConvolution ConvolutionBackpropData LSTMSequence GRUSequence ScaledDotProductAttention"""
+)
+"""The ops in which a network does its heavy work."""
+
+_ODD_BITS = {"bool": 8, "string": 64}
+
+
+@dataclass(frozen=True, slots=True)
+class ValueType:
+    """What is known of a value.
+
+    `dtype` is a name of numpy or ml_dtypes (`float32`, `bfloat16`, `int4`) or `string`; None if
+    unknown. `shape` is None for an unknown rank and `()` for a scalar. `kind` is `tensor`,
+    `sequence`, `optional` or `map`; for the last three, `dtype` and `shape` describe the tensors inside.
+    """
+
+    dtype: str | None = None
+    shape: tuple[Dimension, ...] | None = None
+    kind: str = "tensor"
+
+    @property
+    def static(self) -> bool:
+        """Whether this is a tensor whose every dimension is known."""
+        return self.kind == "tensor" and self.shape is not None and all(type(d) is int for d in self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The size in bytes. Each unknown dimension counts as 1."""
+        elements = math.prod(d for d in self.shape or () if isinstance(d, int))
+        return (elements * _bits(self.dtype or "float32") + 7) // 8
+
+    def __str__(self) -> str:
+        dims = "..." if self.shape is None else ",".join("?" if d is None else str(d) for d in self.shape)
+        tensor = f"{self.dtype or 'unknown'}[{dims}]"
+        return tensor if self.kind == "tensor" else f"{self.kind} of {tensor}"
+
+
+def _bits(dtype: str) -> int:
+    digits = "".join(c for c in dtype.partition("_")[0] if c.isdigit())
+    return int(digits) if digits else _ODD_BITS.get(dtype, 32)
+
+
+@dataclass(frozen=True, slots=True)
+class NodeOutcome:
+    """What became of a user's node that no device runs as it stands.
+
+    `kind` is one word: `folded`, `unused`, `inlined`, `resolved`, `unrolled`, `lowered` or `rewritten`.
+    """
+
+    op: str
+    kind: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    """A variable that lives from call to call: an input of the graph, fed from one of its outputs."""
+
+    name: str
+    read: int
+    written: int
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One node, as a known defect or a rewrite rule sees it."""
+
+    name: str
+    op: str
+    domain: str
+    """The op's ONNX domain. The standard one is the empty text."""
+    opset: int
+    """The version of that domain in the model."""
+    attributes: Mapping[str, Any]
+    """The attributes that are numbers, text or tuples of them, defaults included."""
+    inputs: tuple[ValueType | None, ...]
+    """The type of each input, or None where an optional input is left out."""
+    outputs: tuple[ValueType | None, ...]
+    is_constant: Callable[[int], bool]
+    """Tells whether the input at a position follows from weights alone."""
+    constant: Callable[[int], np.ndarray | None]
+    """Gives the content of the input at a position if it is a constant of at most 4 KiB, else None."""
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Nodes in a topological order, and the values between them. Never changed once built."""
+
+    # One entry for each node.
+    names: list[str]
+    """Unique and stable."""
+    ops: list[str]
+    reads: list[tuple[int, ...]]
+    """Values by position, `ABSENT` where left out, then whatever the node's bodies capture."""
+    writes: list[tuple[int, ...]]
+    copied: list[bool]
+    """The node is fed by constants alone: it has no device, and each reader gets a copy."""
+    origins: list[str]
+    """The user's node that this one was inlined or lowered from, else its own name."""
+
+    # One entry for each value.
+    value_names: list[str]
+    types: list[ValueType]
+    constant: list[bool]
+    """The value is a weight, or the output of a copied node."""
+
+    inputs: list[int]
+    outputs: list[int]
+    attributes: Callable[[int], Mapping[str, Any]]
+    """A node's plain attributes (numbers, text and tuples of them), defaults included."""
+    small_constant: Callable[[int], np.ndarray | None]
+    """The content of a value, if it is a constant small enough to read while planning."""
+    opset: Callable[[int], tuple[str, int]] = lambda node: ("", 0)
+    """Gives the ONNX domain of a node's op, and the version of that domain."""
+    outcomes: Mapping[str, NodeOutcome] = field(default_factory=dict)
+    nested: Mapping[int, Sequence[tuple[str, str]]] = field(default_factory=dict)
+    """For each node that has bodies, the name and op of every node inside them."""
+    nested_bytes: Mapping[int, int] = field(default_factory=dict)
+    """For each node that has bodies, the size of the weights inside them."""
+    states: tuple[State, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @cached_property
+    def producer(self) -> list[int]:
+        """For each value, the node that writes it, or `ABSENT`."""
+        producer = [ABSENT] * len(self.value_names)
+        for node, written in enumerate(self.writes):
+            for value in written:
+                if value != ABSENT:
+                    producer[value] = node
+        return producer
+
+    @cached_property
+    def readers(self) -> list[list[int]]:
+        """For each value, the nodes that read it, each once, in order."""
+        readers: list[list[int]] = [[] for _ in self.value_names]
+        for node, read in enumerate(self.reads):
+            for value in read:
+                if value != ABSENT and not (readers[value] and readers[value][-1] == node):
+                    readers[value].append(node)
+        return readers
+
+    @cached_property
+    def placed(self) -> list[int]:
+        """The nodes that get a device: all but the copied ones."""
+        return [node for node, copied in enumerate(self.copied) if not copied]
+
+    @cached_property
+    def predecessors(self) -> list[tuple[int, ...]]:
+        """For each node, the placed nodes that it reads from. Inputs and constants connect nothing."""
+        producer, constant = self.producer, self.constant
+        return [
+            tuple({producer[v]: None for v in read if v != ABSENT and not constant[v] and producer[v] >= 0})
+            for read in self.reads
+        ]
+
+    @cached_property
+    def constant_bytes(self) -> int:
+        """The size of the weights and of what copied nodes make of them, bodies aside."""
+        pairs = zip(self.types, self.constant, strict=True)
+        return sum(known.nbytes for known, constant in pairs if constant)
+
+    @property
+    def given_inputs(self) -> list[int]:
+        """The inputs that a caller gives: all but the variables, which come last."""
+        return self.inputs[: len(self.inputs) - len(self.states)]
+
+    @cached_property
+    def node_ids(self) -> dict[str, int]:
+        return {name: node for node, name in enumerate(self.names)}
+
+    @cached_property
+    def value_ids(self) -> dict[str, int]:
+        return {name: value for value, name in enumerate(self.value_names)}
+
+    @cached_property
+    def _output_set(self) -> frozenset[int]:
+        return frozenset(self.outputs)
+
+    def copies_for(self, nodes: Iterable[int]) -> list[int]:
+        """The copied nodes that `nodes` read from, directly or not, in order."""
+        found: set[int] = set()
+        pending = list(nodes)
+        while pending:
+            for value in self.reads[pending.pop()]:
+                if value != ABSENT and self.constant[value]:
+                    source = self.producer[value]
+                    if source != ABSENT and source not in found:
+                        found.add(source)
+                        pending.append(source)
+        return sorted(found)
+
+    def boundary(self, nodes: Iterable[int]) -> tuple[list[int], list[int]]:
+        """The values that enter `nodes`, constants aside, and those that are needed outside them."""
+        members = dict.fromkeys(nodes)
+        entering = {
+            value: None
+            for node in members
+            for value in self.reads[node]
+            if value != ABSENT and not self.constant[value] and self.producer[value] not in members
+        }
+        leaving = [
+            value
+            for node in members
+            for value in self.writes[node]
+            if value != ABSENT
+            and (value in self._output_set or any(reader not in members for reader in self.readers[value]))
+        ]
+        return list(entering), leaving
+
+    def node(self, node: int) -> Node:
+        """Return the view of one node that backends get."""
+        read = {at: value for at, value in enumerate(self.reads[node]) if value != ABSENT}
+        return Node(
+            self.names[node],
+            self.ops[node],
+            *self.opset(node),
+            attributes=self.attributes(node),
+            inputs=tuple(None if v == ABSENT else self.types[v] for v in self.reads[node]),
+            outputs=tuple(None if v == ABSENT else self.types[v] for v in self.writes[node]),
+            is_constant=lambda at: at in read and self.constant[read[at]],
+            constant=lambda at: self.small_constant(read[at]) if at in read else None,
+        )
+
+    def names_of(self, values: Iterable[int]) -> tuple[str, ...]:
+        """Return the names of some values."""
+        return tuple(self.value_names[value] for value in values)
+
+    def describe(self, node: int) -> str:
+        """`'det_3' (Det, float32[8,3,3])`, for messages."""
+        first = next((v for v in (*self.reads[node], *self.writes[node]) if v != ABSENT), None)
+        detail = self.ops[node] if first is None else f"{self.ops[node]}, {self.types[first]}"
+        return f"{self.names[node]!r} ({detail})"

@@ -1,0 +1,89 @@
+"""A folder of work that need not be done again: devices' answers, plans, times and compiled code.
+
+Each entry is a file that ends in its checksum and appears whole or not at all, so processes can share a
+folder. Whatever goes wrong is a miss.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from .core.errors import warn
+from .core.target import Target
+from .plumbing.files import digest, replacing
+from .plumbing.plain import plain
+from .version import VERSION
+
+_CHECKSUM = 32
+
+
+class Cache:
+    """One folder, and what became of the requests to it."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder).expanduser().absolute()
+        self.hit = False
+        """The plan was found."""
+        self.compiled_any = False
+        """Some compiled code was not found."""
+        self._warned: set[str] = set()
+
+    @staticmethod
+    def entry(kind: str, *depends_on: Any) -> str:
+        """Return the name of an entry, which differs if this release or anything that it depends on does.
+
+        A `Target` stands for all that its backend's answers and compiled code depend on.
+        """
+        parts = [
+            [part.backend_name, plain(part.options), part.allow_low_precision, repr(part.capabilities)]
+            if isinstance(part, Target)
+            else part
+            for part in depends_on
+        ]
+        return f"{kind}-{digest(json.dumps([VERSION, *parts], sort_keys=True).encode())}"
+
+    def recall(self, name: str, kind: Any) -> Any:
+        """Return what `keep` stored as a value of the type `kind`, or None."""
+        try:
+            return msgspec.msgpack.decode(data, type=kind) if (data := self.read(name)) else None
+        except msgspec.DecodeError:  # Other code has written it.
+            return None
+
+    def keep(self, name: str, value: Any) -> None:
+        """Store plain data or dataclasses."""
+        self.write(name, msgspec.msgpack.encode(value, enc_hook=float))
+
+    def read(self, name: str) -> Any:
+        """Return the bytes of an entry, or None."""
+        try:
+            data = np.fromfile(self.folder / name, np.uint8).data
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            self.warn(f"cannot be read ({error.strerror}), so the work is done again")
+            return None
+        if digest(data[:-_CHECKSUM]).encode() != bytes(data[-_CHECKSUM:]):
+            self.warn("holds a damaged entry, so the work is done again")
+            return None
+        return data[:-_CHECKSUM]
+
+    def write(self, name: str, data: bytes) -> None:
+        """Store the bytes of an entry."""
+        try:
+            with replacing(self.folder / name, durable=False) as scratch, scratch.open("wb") as file:
+                file.write(data)
+                file.write(digest(data).encode())
+        except OSError as error:
+            self.warn(f"cannot be written ({error.strerror}), so the work will be done again next time")
+
+    def warn(self, what: str) -> None:
+        """Say once what is wrong with the cache."""
+        if what not in self._warned:
+            self._warned.add(what)
+            warn(f"The cache {str(self.folder)!r} {what}.")

@@ -1,1 +1,0 @@
-"""Holding a plan's results against those of the unsplit model."""

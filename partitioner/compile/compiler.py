@@ -1,0 +1,177 @@
+"""Compiles the steps of a plan into one program, or returns what failed."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import astuple, dataclass, replace
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
+
+from runtime import CompileOptions, Executable, Refusal, Submodel
+from runtime.contract import Exportable
+from runtime.executor.program import Program
+from runtime.executor.schedule import Schedule, Step
+
+from ..core.plan import ControlStep, PlanData, Subgraph
+from ..core.problem import HOST
+from ..devices import Backends
+from ..model.formats import control_driver
+from ..plumbing import progress
+from .extractor import SubmodelExtractor
+from .failures import BodyPath, CompileFailure, failing_nodes
+from .guards import Guards
+from .program import CompiledProgram
+
+if TYPE_CHECKING:
+    from ..cache import Cache
+
+_SIDE_BY_SIDE_UP_TO = 2**29
+"""Bytes of weights. A runtime holds a subgraph's weights twice while it compiles them."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    """One subgraph to compile."""
+
+    extractor: SubmodelExtractor
+    step: Subgraph
+    inside: BodyPath
+
+    @property
+    def options(self) -> CompileOptions:
+        options = self.extractor.options(self.step)
+        return replace(options, chained=options.chained or bool(self.inside))
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return self.step.device, astuple(self.options), self.extractor.content(self.step)
+
+
+class Compiler:
+    """Compiles any number of plans.
+
+    With `reuse`, and after any failure, a subgraph with the content of one that is still in use is not
+    compiled again. Telling that takes a hash of its weights, which a single compile is spared.
+    """
+
+    def __init__(self, backends: Backends, cache: Cache | None, reuse: bool) -> None:
+        self._backends, self._cache, self._reuse = backends, cache, reuse
+        self._in_use: WeakValueDictionary[tuple[object, ...], Any] = WeakValueDictionary()
+        self._for_next_try: list[Executable] = []
+
+    def compile(self, plan: PlanData) -> CompiledProgram | list[CompileFailure]:
+        """Return the plan's program, or the failures of its subgraphs at any depth."""
+        extractors = {id(part): SubmodelExtractor(part) for part in plan.walk()}
+        jobs = _jobs(plan, extractors, ())
+        results = dict(zip(jobs, self._compile_all(jobs, plan), strict=True))
+        compiled = {job: result for job, result in results.items() if not isinstance(result, Refusal)}
+        refused = {job: result for job, result in results.items() if isinstance(result, Refusal)}
+        self._for_next_try = []
+        if not refused:
+            return self._assemble(plan, extractors, {id(job.step): each for job, each in compiled.items()})
+        for job, refusal in refused.items():
+            if refusal.out_of_memory:  # What did compile is dropped, since the next try needs the room.
+                return [CompileFailure(job.inside, job.step.device, refusal, ())]
+        self._in_use.update({} if self._reuse else {job.key: each for job, each in compiled.items()})
+        self._reuse, self._for_next_try = True, list(compiled.values())
+        return [self._failure(job, refusal) for job, refusal in refused.items()]
+
+    def _failure(self, job: _Job, refusal: Refusal) -> CompileFailure:
+        backend = self._backends.of(job.extractor.target(job.step.device))
+        return CompileFailure(
+            job.inside, job.step.device, refusal, failing_nodes(job.extractor, job.step, refusal, backend)
+        )
+
+    def _compile_all(self, jobs: list[_Job], plan: PlanData) -> list[Executable | Refusal]:
+        """CPUs compile side by side. An accelerator's driver gets one subgraph at a time."""
+        targets = [plan.problem.target(job.step.device) for job in jobs]
+        for target in dict.fromkeys(targets):
+            self._backends.of(target)  # A missing device is reported before any work is done.
+        weights = plan.graph.constant_bytes + sum(plan.graph.nested_bytes.values())
+        workers = min(8, os.cpu_count() or 1) if weights <= _SIDE_BY_SIDE_UP_TO else 1
+        with ThreadPoolExecutor(workers) as shared, ThreadPoolExecutor(1) as single:
+            pending = [
+                (shared if workers == 1 or target.capabilities.kind == "CPU" else single).submit(
+                    self._compile, job
+                )
+                for job, target in zip(jobs, targets, strict=True)
+            ]
+            try:
+                found = []
+                for done, future in enumerate(pending):
+                    progress.report("Compiling subgraphs", done, len(pending))
+                    found.append(future.result())
+                return found
+            finally:
+                for future in pending:
+                    future.cancel()
+
+    def _compile(self, job: _Job) -> Executable | Refusal:
+        key = job.key if self._reuse or self._cache else None
+        if key is None or (executable := self._in_use.get(key)) is None:
+            try:
+                executable = self._restore_or_compile(job, key)
+            except Refusal as refusal:
+                return refusal.with_traceback(None)
+            if key:
+                self._in_use[key] = executable
+        return executable
+
+    def _restore_or_compile(self, job: _Job, key: Any) -> Executable:
+        extractor, step, cache = job.extractor, job.step, self._cache
+        backend = self._backends.of(target := extractor.target(step.device))
+        if not cache:
+            return backend.compile(extractor.submodel(step), job.options)
+        if blob := cache.read(name := cache.entry("blob", target, key)):
+            ports = Submodel(
+                extractor.model.format, None, extractor.ports(step.inputs), extractor.ports(step.outputs)
+            )
+            try:
+                return backend.restore(blob, ports, job.options)
+            except Refusal as refusal:
+                cache.warn(
+                    f"holds a blob that {step.device} cannot load ({refusal}), so it is compiled again"
+                )
+        cache.compiled_any = True
+        executable = backend.compile(extractor.submodel(step), replace(job.options, export=True))
+        if isinstance(executable, Exportable) and (blob := executable.export()):
+            cache.write(name, blob)
+        return executable
+
+    def _assemble(
+        self, plan: PlanData, extractors: Mapping[int, SubmodelExtractor], compiled: Mapping[int, Executable]
+    ) -> CompiledProgram:
+        extractor, graph = extractors[id(plan)], plan.graph
+        slots = {name: slot for slot, name in enumerate(plan.types)}
+        guards, steps = Guards(extractor, self._backends), []
+        for step in plan.steps:
+            inputs, outputs = (tuple(slots[name] for name in side) for side in (step.inputs, step.outputs))
+            if isinstance(step, ControlStep):
+                bodies = {
+                    name: (body.graph, self._assemble(body, extractors, compiled).program)
+                    for name, body in step.bodies.items()
+                }
+                driver = control_driver(plan.model, graph.node_ids[step.node], bodies, step.outputs)
+                steps.append(Step(driver, HOST, inputs, outputs))
+            else:
+                steps.append(Step(compiled[id(step)], step.device, inputs, outputs, guards.of(step)))
+        constants = {
+            slots[graph.value_names[v]]: plan.model.constant(v) for v in graph.outputs if graph.constant[v]
+        }
+        inputs, outputs = (tuple(slots[name] for name in side) for side in (plan.inputs, plan.outputs))
+        return CompiledProgram(
+            plan, Program(Schedule(extractor.ports(list(slots)), inputs, outputs, constants, steps))
+        )
+
+
+def _jobs(plan: PlanData, extractors: Mapping[int, SubmodelExtractor], inside: BodyPath) -> list[_Job]:
+    jobs = []
+    for step in plan.steps:
+        if isinstance(step, Subgraph):
+            jobs.append(_Job(extractors[id(plan)], step, inside))
+        else:
+            for name, body in step.bodies.items():
+                jobs += _jobs(body, extractors, (*inside, (step.node, name)))
+    return jobs

@@ -1,0 +1,113 @@
+"""Cuts the submodels of a plan, as their devices get them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from functools import cached_property
+
+from affinity.units import units_of
+from runtime import CompileOptions, Port, Submodel
+from runtime.tensors import HALF_TYPES
+
+from ..core.plan import PlanData, Subgraph
+from ..model.formats import half_precision
+from ..model.half_precision import Converter
+from ..planning.collect import close_groups
+from ..planning.half_layout import HalfLayout, half_layout, runs_apart
+
+
+class SubmodelExtractor:
+    """Cuts the steps of one plan, bodies aside, or any other set of its nodes, from any thread."""
+
+    def __init__(self, plan: PlanData) -> None:
+        self.plan, self.model, self.graph, self.target = plan, plan.model, plan.graph, plan.problem.target
+        self._lock = threading.Lock()
+
+    @cached_property
+    def _layout(self) -> HalfLayout:
+        return half_layout(self.plan)
+
+    @cached_property
+    def _convert(self) -> Converter:
+        return half_precision(self.model.format).converter()
+
+    def nodes(self, subgraph: Subgraph) -> list[int]:
+        """Return the placed nodes of a subgraph, in order."""
+        graph = self.graph
+        return [node for name in subgraph.nodes if not graph.copied[node := graph.node_ids[name]]]
+
+    def units(self, subgraph: Subgraph) -> list[list[int]]:
+        """Return a subgraph's groups and single nodes, in an order in which any stretch can be cut out."""
+        members = set(self.nodes(subgraph))
+        if self._units is None:
+            return [[node] for node in sorted(members)]
+        return [unit for unit in self._units if unit[0] in members]
+
+    @cached_property
+    def _units(self) -> list[list[int]] | None:
+        plan, graph, problem = self.plan, self.graph, self.plan.problem
+        groups = list(problem.must_groups)
+        if problem.support.joint:
+            homes = {
+                n: (at, s.device)
+                for at, s in enumerate(plan.steps)
+                if isinstance(s, Subgraph)
+                for n in self.nodes(s)
+            }
+            for joint in problem.support.joint:
+                home, *others = {homes.get(node) for node in joint.nodes}
+                if home and not others and home[1] == joint.claim.device:
+                    groups.append(joint.nodes)
+        return units_of(graph, close_groups(graph.predecessors, groups)).members if groups else None
+
+    def ports(self, names: Sequence[str]) -> tuple[Port, ...]:
+        """Return values as they cross between the plan's steps."""
+        return tuple(Port(name, self.plan.types[name]) for name in names)
+
+    def submodel(self, subgraph: Subgraph) -> Submodel:
+        return self._cut(subgraph.device, self.nodes(subgraph), *self._ends(subgraph), crossing=True)
+
+    def part(self, device: str, nodes: Sequence[int]) -> Submodel:
+        """Return some nodes on their own, with ports of the model's types for all that is needed outside."""
+        return self._cut(device, nodes, *self.graph.boundary(nodes), crossing=False)
+
+    def _ends(self, subgraph: Subgraph) -> tuple[list[int], list[int]]:
+        ids = self.graph.value_ids
+        return [ids[name] for name in subgraph.inputs], [ids[name] for name in subgraph.outputs]
+
+    def _cut(
+        self, device: str, nodes: Sequence[int], inputs: Sequence[int], outputs: Sequence[int], crossing: bool
+    ) -> Submodel:
+        with self._lock:
+            submodel = self.model.cut(nodes, inputs, outputs)
+            if precision := self.target(device).precision:
+                layout = self._layout
+                return self._convert(
+                    submodel, precision, layout.fp32_nodes[precision], layout.crossing if crossing else ()
+                )
+            return submodel
+
+    def options(self, subgraph: Subgraph) -> CompileOptions:
+        """Return how the compiled subgraph will be used."""
+        precision = self.target(subgraph.device).precision
+        if precision and runs_apart(self.model, self.plan.verdict(self.graph.names[self.nodes(subgraph)[0]])):
+            precision = None
+        return CompileOptions(
+            chained=len(self.plan.steps) > 1,
+            overlapped=self.plan.objective == "throughput",
+            half=HALF_TYPES.get(precision or ""),
+        )
+
+    def content(self, subgraph: Subgraph) -> tuple[object, ...]:
+        """Return a key that is equal, in any model and process, only for subgraphs with equal submodels."""
+        graph, nodes = self.graph, self.nodes(subgraph)
+        fp32_nodes: tuple[int, ...] = ()
+        if precision := self.target(subgraph.device).precision:
+            names = [*subgraph.nodes, *(name for node in nodes for name, _ in graph.nested.get(node, ()))]
+            with self._lock:
+                fp32_nodes = tuple(
+                    at for at, name in enumerate(names) if name in self._layout.fp32_nodes[precision]
+                )
+        dtypes = tuple(self.plan.types[name].dtype for name in (*subgraph.inputs, *subgraph.outputs))
+        return self.model.content(nodes, *self._ends(subgraph)), dtypes, precision, fp32_nodes

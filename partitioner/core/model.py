@@ -1,0 +1,141 @@
+"""What planning needs of a model, whatever its format."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from affinity.graph import Graph, NodeOutcome
+from runtime import Port, Submodel
+
+UNSET = "/unset"
+"""Ends the name of the flag that tells whether a variable is still to be initialised."""
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """One entry in the log of changes that let an earlier device take more of a model."""
+
+    node: str
+    for_devices: tuple[str, ...]
+    """The rewrite is worth keeping while one of these devices takes each node that it makes."""
+    needed: bool
+    """No device takes the node as it was, so undoing the rewrite cannot help."""
+    replacement: str | None = None
+    """A rule's replacement for the node. None stands for lowering an If."""
+    rule: str = ""
+    """Names the rule and its device, for explanations."""
+
+
+@dataclass
+class Provenance:
+    """What reading and rewriting did to the user's nodes."""
+
+    origins: MutableMapping[str, str] = field(default_factory=dict)
+    """For each node that was made, the user's node that it came from."""
+    outcomes: dict[str, NodeOutcome] = field(default_factory=dict)
+    """For each node that is gone, what became of it."""
+    made: dict[str, list[str]] = field(default_factory=dict)
+    """For each node that was replaced, the nodes, at any depth, that took its place."""
+    declined: dict[str, str] = field(default_factory=dict)
+    """For each node that could not be replaced, the reason."""
+
+    def derive(self, made: str, source: str) -> None:
+        """Record that the node `made` came from the node `source`."""
+        self.origins[made] = self.origins.get(source, source)
+
+    def copy(self) -> Provenance:
+        return Provenance(dict(self.origins), dict(self.outcomes), dict(self.made), dict(self.declined))
+
+    def parts_of(self, name: str) -> list[str]:
+        """Return the nodes that took the place of a node, those that took theirs, and so on."""
+        found = dict.fromkeys(self.made.get(name, ()))
+        pending = list(found)
+        while pending:
+            fresh = [made for made in self.made.get(pending.pop(), ()) if made not in found]
+            found.update(dict.fromkeys(fresh))
+            pending += fresh
+        return list(found)
+
+
+class Draft(Protocol):
+    """A private copy of the user's model. It changes in place, so that its weights are not copied again."""
+
+    def inline_functions(self) -> None:
+        """Replace each call of a function by the function's nodes."""
+
+    def allow_precisions(self, precisions: Sequence[str]) -> None:
+        """Move to a version of the ops that has these half precisions, where that is possible."""
+
+    def specialize(self, shapes: Mapping[str, Sequence[int]], constants: Mapping[str, Any]) -> None:
+        """Fix the shapes of some inputs, and the values of others."""
+
+    def fold(self) -> Model:
+        """Infer all types, compute what is constant, and return the model. The draft is used up."""
+
+
+class Model(Protocol):
+    """A model that is ready to be planned. It never changes, and it is safe from several threads."""
+
+    format: str
+    """`onnx` or `openvino`."""
+    rewritable: bool
+    """Rules apply to it, and its control flow can be lowered or driven from the host."""
+    mixes_precisions: bool
+    """One submodel can hold nodes in half precision beside nodes in float32."""
+    name: str
+    graph: Graph
+    provenance: Provenance
+
+    def specialize(self, shapes: Mapping[str, Sequence[int]], constants: Mapping[str, Any]) -> Model:
+        """Return the model with the shapes of some inputs, and the values of others, fixed."""
+
+    def apply(self, rewrites: Sequence[Rewrite]) -> Model:
+        """Return the model with rewrites made. Its provenance tells which were declined, and why."""
+
+    def cut(self, nodes: Sequence[int], inputs: Sequence[int], outputs: Sequence[int]) -> Submodel:
+        """Return a submodel of placed nodes and copies of their constants, with ports in the order given."""
+
+    def content(self, nodes: Sequence[int], inputs: Sequence[int], outputs: Sequence[int]) -> str:
+        """Return a digest of what `cut` would give, shapes and weights included, without cutting it."""
+
+    def probe(self, units: Sequence[Sequence[int]], without_weights: bool) -> Submodel:
+        """Return one submodel that holds each unit of nodes on its own, to ask a device about.
+
+        Units share nothing, so a device's answer for one does not depend on the others. Placed nodes keep
+        their names, and all that they write is an output. Large weights may be left out, and become inputs.
+        """
+
+    def signature(self, node: int) -> str:
+        """Return a digest that is equal for nodes which no device can tell apart, in any model or process."""
+
+    def bodies(self, node: int, without_weights: bool = False) -> Mapping[str, Model]:
+        """Return each body of a control-flow node as a model, if the host could drive that node.
+
+        A body's inputs are its own, then the values that it captures, constants aside.
+        """
+
+    def operand_count(self, node: int) -> int:
+        """Return how many of the values that a node reads are its own inputs, and not captured by a body."""
+
+    def constant(self, value: int) -> Any:
+        """Return the content of a weight, or the default of an input."""
+
+    def has_default(self, value: int) -> bool:
+        """Tell whether the caller may leave this input out."""
+
+    def affinities(self) -> dict[str, str]:
+        """Return the device that the model itself names for each node that has one."""
+
+    def fingerprint(self) -> str:
+        """Return a digest of the graph and its weights, equal in any process and wherever the files lie."""
+
+    def write(self, submodel: Submodel, stem: Path) -> Path:
+        """Store a submodel as an ordinary model, and return `stem` with the format's suffix."""
+
+
+def ports(graph: Graph, values: Sequence[int]) -> tuple[Port, ...]:
+    """Return some values of a graph as the ports of a submodel."""
+    return tuple(Port(graph.value_names[value], graph.types[value]) for value in values)

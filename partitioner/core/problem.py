@@ -1,0 +1,95 @@
+"""A problem is all that a plan follows from. To get another plan, amend the problem and solve it again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from affinity import Claim, Decision, Verdict
+from affinity.claims import Support, derive_support
+from affinity.graph import Graph
+
+from .model import Model, Rewrite
+from .options import Options
+from .target import Target
+
+HOST = "host"
+"""Stands in place of a device for a control-flow node that the executor drives."""
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A model, the devices, and what is known of the one on the others. It holds no backend and no cache."""
+
+    model: Model
+    targets: tuple[Target, ...]
+    """The devices, by priority."""
+    options: Options
+    missing: Mapping[str, str] = field(default_factory=dict)
+    """The devices that were asked for and are not on this machine, each with the reason."""
+    claims: tuple[Claim, ...] = ()
+    must_groups: Sequence[Sequence[int]] = ()
+    """Disjoint sets of nodes that no cut may part. No path leaves one and returns to it."""
+    rewrites: tuple[Rewrite, ...] = ()
+    original: Model | None = None
+    """The model that `rewrites` were applied to. Without it, as in a loaded plan, they cannot be undone."""
+    bodies: Mapping[int, Mapping[str, Problem]] = field(default_factory=dict)
+    """For each control-flow node that the host drives, the problem of each body."""
+    preferred: Mapping[int, Decision] = field(default_factory=dict)
+    """Placements by cost, which replace priority wherever support, groups and pins allow."""
+    forced_fp32: Mapping[str, str] = field(default_factory=dict)
+    """The nodes, at any depth, that stay float32 on every device, each with the reason."""
+    budgets: Mapping[str, int] = field(default_factory=dict)
+    """Memory budgets that replace the devices' own, after they ran out."""
+    remarks: Mapping[str, str] = field(default_factory=dict)
+    """For each node that a rewrite was considered for and that stays, the reason."""
+    notes: tuple[str, ...] = ()
+    measured: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def graph(self) -> Graph:
+        return self.model.graph
+
+    @property
+    def devices(self) -> list[str]:
+        """The names of the devices, by priority."""
+        return [target.name for target in self.targets]
+
+    @cached_property
+    def support(self) -> Support:
+        """What follows from the claims, if all nodes that a device takes only together stay together."""
+        return derive_support(self.graph, self.devices, self.claims)
+
+    def verdicts(self, device: str) -> Sequence[Verdict]:
+        """Return a device's verdict on each node."""
+        return self.support.verdicts[self.devices.index(device)]
+
+    def target(self, name: str) -> Target:
+        return self.targets[self.devices.index(name)]
+
+    def walk(self) -> Iterator[Problem]:
+        """Yield this problem, then those of its bodies at any depth."""
+        yield self
+        for bodies in self.bodies.values():
+            for body in bodies.values():
+                yield from body.walk()
+
+    def with_claims(self, claims: Iterable[Claim]) -> Problem:
+        return replace(self, claims=(*self.claims, *claims))
+
+    def with_verdict(self, device: str, nodes: Iterable[int], verdict: Verdict) -> Problem:
+        """Return the problem with one more claim, about each of some nodes."""
+        return self.with_claims([Claim(device, tuple(self.graph.names[node] for node in nodes), verdict)])
+
+    def with_remarks(self, remarks: Mapping[str, str]) -> Problem:
+        """Return the problem with a sentence added to what it says about each of some nodes."""
+        longer = {node: f"{self.remarks.get(node, '')} {text}".lstrip() for node, text in remarks.items()}
+        return replace(self, remarks={**self.remarks, **longer})
+
+    def with_note(self, note: str) -> Problem:
+        return self if note in self.notes else replace(self, notes=(*self.notes, note))
+
+    def with_measured(self, topic: str, found: Any) -> Problem:
+        return replace(self, measured={**self.measured, topic: found})

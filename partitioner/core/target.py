@@ -1,0 +1,84 @@
+"""A device of a plan, once its name is resolved."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from affinity.limits import Limits
+from runtime import Capabilities
+
+from .device import Costs, Device
+
+
+@dataclass(frozen=True)
+class PlannedDevice:
+    """A device as `Plan.devices` shows it."""
+
+    name: str
+    backend: str
+    emulated: bool = False
+    float32_as: str = "float32"
+    precision: str | None = None
+    memory: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """All that planning knows of one device. It holds nothing open, so it may describe another machine's."""
+
+    name: str
+    typed: str
+    """What the user wrote for it."""
+    device: Device
+    """The user's description, or one with no limits for a plain name."""
+    backend_name: str
+    """The full name of the device's backend, or of its stand-in."""
+    options: Mapping[str, Any]
+    """The options to open the backend with."""
+    allow_low_precision: bool
+    """The runtime picks its own precision, which may be lower than the model's."""
+    capabilities: Capabilities
+    """As they were when the name was resolved."""
+    standing_in: bool = False
+    precision: str | None = None
+    """`fp16` or `bf16`, if the user asked for it."""
+
+    @property
+    def limits(self) -> Limits:
+        return self.device.limits
+
+    @property
+    def memory(self) -> int | None:
+        """The budget in bytes: what the user stated, else what the hardware reports."""
+        return self.capabilities.memory if self.device.memory is None else int(self.device.memory)
+
+    @property
+    def costs(self) -> Costs | None:
+        return self.device.costs if isinstance(self.device.costs, Costs) else None
+
+    @property
+    def resources(self) -> Mapping[str, float]:
+        return self.device.resources or {}
+
+    @property
+    def emulated(self) -> bool:
+        """Whether something other than the named hardware does the work."""
+        if self.standing_in or self.capabilities.simulated:
+            return True
+        if self.device.emulated is not None:
+            return self.device.emulated
+        if self.name == self.backend_name:
+            return False
+        if claimed := re.findall("CPU|GPU|NPU", self.name.upper()):
+            return self.capabilities.kind not in claimed
+        return self.capabilities.kind == "CPU" and not self.resources
+
+    def planned(self) -> PlannedDevice:
+        """Return the device as a plan shows it."""
+        float32_as = self.capabilities.float32_as
+        return PlannedDevice(
+            self.name, self.backend_name, self.emulated, float32_as, self.precision, self.memory
+        )

@@ -1,0 +1,146 @@
+"""The way of a model: it is read, it goes through the passes, and it is solved and compiled."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from .compile.compiler import Compiler
+from .compile.program import CompiledProgram
+from .core.errors import OptionError, PartitionerError, warn
+from .core.model import Model
+from .core.plan import PlanData, with_outputs
+from .core.problem import Problem
+from .devices import Backends
+from .model.formats import load_draft
+from .passes.ask import ask_devices, check_pins
+from .passes.compile_fallback import after_failures
+from .passes.context import Context, Pass
+from .passes.control_flow import lower_ifs, split_bodies
+from .passes.objectives.place import place_for_objective
+from .passes.precision import choose_precision
+from .passes.rewrite import rewrite_refusals
+from .passes.tolerance import meet_tolerance, recheck_tolerance
+from .planning.solve import solve
+from .planning.support import SupportOracle
+from .plumbing import progress
+
+if TYPE_CHECKING:
+    from .cache import Cache
+    from .plan_cache import CachedProblem
+
+
+def read_model(
+    given: Any,
+    shapes: Mapping[str, Sequence[int]],
+    constants: Mapping[str, Any],
+    precisions: Sequence[str] = (),
+    core: Any = None,
+) -> Model:
+    """Return a private model that is ready for the passes. `core` is an `openvino.Core` to read with."""
+    progress.report("Reading the model")
+    draft = load_draft(given, core)
+    draft.inline_functions()
+    draft.allow_precisions(precisions)
+    draft.specialize(shapes, constants)
+    return draft.fold()
+
+
+PASSES: tuple[Pass, ...] = (
+    check_pins,
+    ask_devices,
+    rewrite_refusals,
+    lower_ifs,
+    split_bodies,
+    choose_precision,
+    meet_tolerance,
+    place_for_objective,
+    recheck_tolerance,
+)
+
+
+def loop_back(plan: PlanData, context: Context, also: Sequence[str]) -> CompiledProgram:
+    """Compile a plan, and solve again for as long as that fails. This is the only way back to planning.
+
+    Each round takes a node or some memory from a device, or undoes a rewrite, so the loop ends.
+    """
+    while True:
+        result = context.compiler.compile(with_outputs(plan, also) if also else plan)
+        if isinstance(result, CompiledProgram):
+            return result
+        plan = solve(after_failures(plan.problem, result, context))
+
+
+class Driver:
+    """Plans and compiles one model. It holds what a plan's data cannot: open backends and the cache."""
+
+    def __init__(self, backends: Backends, cache_dir: str | os.PathLike[str] | None = None) -> None:
+        self.backends = backends
+        self.cache: Cache | None = None
+        self._cached: CachedProblem | None = None
+        if cache_dir:
+            from . import cache
+
+            self.cache = cache.Cache(cache_dir)
+
+    def context(self, samples: Sequence[Mapping[str, Any]] = (), reuse: bool = True) -> Context:
+        """Return a new context. With `reuse`, plans that it builds share their equal subgraphs."""
+        oracle, compiler = (
+            SupportOracle(self.backends, self.cache),
+            Compiler(self.backends, self.cache, reuse),
+        )
+        return Context(self.backends, self.cache, samples, oracle, compiler, loop_back)
+
+    def plan(self, request: Problem, samples: Sequence[Mapping[str, Any]] = ()) -> PlanData:
+        """Run the passes on a new problem, or recall their result from the cache, and solve it."""
+        if request.options.tolerance is not None and not samples:
+            raise OptionError("tolerance is measured on samples. Give some, with samples= or --samples.")
+        if request.options.trust_pins:
+            pins = {glob.escape(name): device for name, device in request.model.affinities().items()}
+            request = replace(request, options=replace(request.options, pins=pins))
+        if self.cache:
+            from . import plan_cache
+
+            self._cached = plan_cache.CachedProblem(self.cache, request, samples)
+        context = self.context(samples)
+        if self._cached and (problem := self._cached.recall(request)):
+            problem = check_pins(problem, context)
+        else:
+            problem = run_passes(request, context)
+            self._keep(problem, context)
+        try:
+            plan = solve(problem)
+        except PartitionerError as error:
+            error.problem = error.problem or problem
+            raise
+        for warning in (warning for part in plan.walk() for warning in part.warnings):
+            warn(f"{warning}.")
+        return plan
+
+    def compile(self, plan: PlanData) -> CompiledProgram:
+        """Compile a plan. If it had to change, the cache gets the plan that runs."""
+        context = self.context(reuse=False)
+        program = context.build(plan)
+        if program.plan is not plan:
+            self._keep(program.plan.problem, context)
+        return program
+
+    def _keep(self, problem: Problem, context: Context) -> None:
+        context.oracle.keep_answers()
+        if self._cached:
+            self._cached.keep(problem)
+
+
+def run_passes(problem: Problem, context: Context) -> Problem:
+    """Complete a problem. An exception that is no error of ours gets a note that names its pass."""
+    for step in PASSES:
+        try:
+            problem = step(problem, context)
+        except Exception as error:
+            if not isinstance(error, PartitionerError):
+                error.add_note(f"It was raised in the pass {step.__name__}.")
+            raise
+    return problem

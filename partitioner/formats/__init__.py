@@ -1,1 +1,0 @@
-"""Model formats: read into a Graph, cut into submodels."""

@@ -1,0 +1,1 @@
+"""What users call. Each front is a thin adapter over the driver and a session."""

@@ -1,0 +1,74 @@
+"""The front for Python programs: `partition()` and `load()`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..core.problem import Problem
+from ..devices import Backends, DeviceList, resolve_devices
+from ..driver import Driver, read_model
+from ..model.formats import format_of
+from ..model.signature import Samples, checked_samples, listed_samples
+from ..report.auto_dump import watching
+from .arguments import checked_options, configured, mapping
+from .plan import Plan
+
+
+def partition(
+    model: Any,
+    devices: DeviceList = "CPU",
+    *,
+    affinity: Mapping[str, Any] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    constants: Mapping[str, Any] | None = None,
+    strategy: str = "fewest",
+    objective: str = "priority",
+    precision: Mapping[str, str] | None = None,
+    tolerance: float | None = None,
+    samples: Samples | None = None,
+    memory: Mapping[str, int | str] | None = None,
+    strict: bool = False,
+    cache_dir: str | os.PathLike[str] | None = None,
+) -> Plan:
+    """Decide which node of `model` runs where, and cut it into subgraphs. `model` is not changed.
+
+    Args:
+        model: A path (`.onnx`, `.xml`), bytes, an `onnx.ModelProto` or an `openvino.Model`.
+        devices: By priority: names, `Device` objects or paths of profiles.
+        affinity: Pins, from a node's name, a glob or `op:Type` to a device.
+        shapes: Fixes the shapes of inputs.
+        constants: Fixes the values of inputs, which then leave the signature.
+        strategy: `fewest`, or `connected` for HETERO's scheme.
+        objective: `priority`, `latency` or `throughput`.
+        precision: `fp16` or `bf16`, by device.
+        tolerance: The error to stay within on `samples`.
+        samples: Typical inputs, to measure errors, ranges and times on.
+        memory: Budgets by device, such as `6 GiB`.
+        strict: Raise if a device is missing, or if a node that it claimed fails to compile.
+        cache_dir: Keeps support answers, the plan and compiled blobs.
+    """
+    driver = Driver(Backends(), cache_dir)
+    with watching(driver) as watch:
+        options = checked_options(affinity, strategy, objective, tolerance, strict)
+        shapes = mapping("shapes", shapes, "{'input': [1, 576]}")
+        constants = mapping("constants", constants, "{'sr': 16000}")
+        targets, missing = resolve_devices(devices, format_of(model), strict=strict, backends=driver.backends)
+        targets = configured(targets, missing, precision, memory)
+        read = read_model(model, shapes, constants, sorted({t.precision for t in targets if t.precision}))
+        given = checked_samples(read, listed_samples(samples), ignored=constants)
+        watch.plan = plan = driver.plan(Problem(read, targets, options, missing), given)
+    return Plan._of(plan, driver)
+
+
+def load(folder: str | os.PathLike[str]) -> Plan:
+    """Open a plan that `Plan.save` wrote. It needs no original, and its devices open when it is compiled.
+
+    Weights are mapped from the folder, so keep it while the plan is in use.
+    """
+    from ..storage.saved import SavedPlan
+
+    driver = Driver(Backends())
+    return Plan._of(SavedPlan(Path(folder)).plan(driver.backends), driver)

@@ -1,0 +1,78 @@
+"""The `partitioner` command. Each subcommand is a module with a function named `command`."""
+
+import os
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+
+import typer
+
+from ...core.errors import PartitionerError
+from ...version import VERSION
+from . import bench, branches, convert, devices, dump, explain, lower, plan, run, verify
+from .exits import Exit, exit_for
+from .terminal import complain, session
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    "devices": devices.command,
+    "plan": plan.command,
+    "run": run.command,
+    "explain": explain.command,
+    "verify": verify.command,
+    "dump": dump.command,
+    "bench": bench.command,
+    "branches": branches.command,
+    "lower": lower.command,
+    "convert": convert.command,
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command and give its exit code. Only a fault of this package prints a traceback."""
+    app = typer.Typer(
+        help="Split an ONNX or OpenVINO model across devices, and run it as one.",
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_options)
+    for name, command in COMMANDS.items():
+        app.command(name)(command)
+    try:
+        with session():
+            typer.main.get_command(app)(
+                _spelled_out(sys.argv[1:] if arguments is None else arguments), "partitioner"
+            )
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except (PartitionerError, OSError) as error:
+        complain(f"error: {error}")
+        return exit_for(error)
+    except Exception:
+        complain(f"{traceback.format_exc()}This is a fault in partitioner. Please report it.")
+        return Exit.INTERNAL
+    return Exit.OK
+
+
+def _spelled_out(words: Sequence[str]) -> list[str]:
+    """typer has no flag whose value may be left out, as that of `--ray` may."""
+    found = []
+    for word, following in zip(words, [*words[1:], "-"], strict=False):
+        bare = word == "--ray" and (following.startswith("-") or os.path.exists(following))
+        found.append(f"--ray={run.LOCAL_RAY}" if bare else word)
+    return found
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"partitioner {VERSION}")
+        raise typer.Exit
+
+
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_show_version, is_eager=True, help="Show the version and exit."
+    ),
+) -> None:
+    """The options that come before a subcommand."""

@@ -1,0 +1,39 @@
+"""`partitioner lower`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .flags import Constants, Model, Shapes, check_output
+from .terminal import say
+from .values import parse_constants, parse_shapes
+
+
+def command(
+    model: Model,
+    output: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", metavar="FILE", help="By default MODEL's name with .lowered in it."),
+    ] = None,
+    shape: Shapes = None,
+    constant: Constants = None,
+) -> None:
+    """Write an ONNX model with its If, Loop and Scan nodes replaced wherever that is safe."""
+    from ...model.onnx.save import save_model
+    from ...report.explain import became
+    from ..onnx_tools import lowered
+
+    output = output or Path(f"{model.stem}.lowered.onnx")
+    check_output(output, model)
+    rewritten = lowered(model, parse_shapes(shape), parse_constants(constant))
+    save_model(rewritten.proto, output)
+    graph = rewritten.graph
+    for name, outcome in graph.outcomes.items():
+        if outcome.op in ("If", "Loop", "Scan") and outcome.kind != "unused":
+            say(f"{name!r} ({outcome.op}) {became(outcome)}")
+    left = {*graph.names, *(name for held in graph.nested.values() for name, _ in held)}
+    for name, reason in rewritten.provenance.declined.items():
+        if name in left:
+            say(f"{name!r} stays, since {reason}.")
+    say(f"Wrote {output}")

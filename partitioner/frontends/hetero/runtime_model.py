@@ -1,0 +1,66 @@
+"""The graphs that the devices really run, joined into one model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import openvino as ov
+import openvino.opset13 as ops
+
+from runtime import Port
+
+from ...compile.program import CompiledProgram
+from ...model.openvino.values import element_type, partial_shape, to_constant
+from ...model.openvino.walk import redirect
+from .ports import Ports
+
+
+class Subgraph(ov.Op):
+    """Stands for a step whose runtime shows no graph."""
+
+    def __init__(self, inputs: Sequence[ov.Output], outputs: Sequence[Port]) -> None:
+        self._ports = outputs
+        super().__init__(self, list(inputs))
+
+    def validate_and_infer_types(self) -> None:
+        self.set_output_size(len(self._ports))
+        for at, port in enumerate(self._ports):
+            self.set_output_type(at, element_type(port.type.dtype), partial_shape(port.type.shape))
+
+
+def runtime_model(built: CompiledProgram, ports: Ports) -> ov.Model:
+    schedule = built.program.schedule
+    values = {
+        slot: to_constant(array, schedule.ports[slot].name).output(0)
+        for slot, array in schedule.constants.items()
+    }
+    parameters = []
+    for slot in schedule.inputs:
+        port = schedule.ports[slot]
+        parameters.append(
+            ops.parameter(partial_shape(port.type.shape), element_type(port.type.dtype), name=port.name)
+        )
+        values[slot] = parameters[-1].output(0)
+    for number, step in enumerate(schedule.steps):
+        given, executable = [values[slot] for slot in step.inputs], step.executable
+        if hasattr(executable, "compiled"):
+            written = _attach(executable.compiled.get_runtime_model(), given)
+        else:
+            node = Subgraph(given, [schedule.ports[slot] for slot in step.outputs])
+            node.set_friendly_name(f"subgraph{number} on {step.device}")
+            written = node.outputs()
+        values.update(zip(step.outputs, written, strict=True))
+    results = [ops.result(values[slot]) for slot in schedule.outputs]
+    for node, port in (
+        *zip(parameters, ports.inputs.ports, strict=False),
+        *zip(results, ports.outputs.ports, strict=False),
+    ):
+        node.set_friendly_name(port.get_node().get_friendly_name())
+    return ov.Model(results, parameters, ports.model_name)
+
+
+def _attach(piece: Any, given: Sequence[ov.Output]) -> list[ov.Output]:
+    for parameter, value in zip(piece.get_parameters(), given, strict=True):
+        redirect(parameter.output(0), value)
+    return [result.input_value(0) for result in piece.get_results()]

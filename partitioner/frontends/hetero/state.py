@@ -1,0 +1,24 @@
+"""`openvino.VariableState`, over one variable of a request's state."""
+
+import openvino as ov
+
+from ...model.openvino.values import to_array, to_tensor
+from ...session import SessionState
+
+
+class VariableState:
+    """Behaves as OpenVINO's class does. Reading `state` gives a copy."""
+
+    def __init__(self, state: SessionState, name: str) -> None:
+        self._state, self.name = state, name
+
+    @property
+    def state(self) -> ov.Tensor:
+        return to_tensor(self._state.values[self.name])
+
+    @state.setter
+    def state(self, tensor: ov.Tensor) -> None:
+        self._state.set(self.name, to_array(tensor))
+
+    def reset(self) -> None:
+        self._state.reset(self.name)

@@ -1,0 +1,172 @@
+"""The plan that users hold: its data, and the methods that lead to the rest of the product.
+
+Reports and storage are imported when they are first used, which keeps them out of a program's start-up.
+"""
+
+from __future__ import annotations
+
+import copy
+import io
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from affinity.graph import NodeOutcome
+
+from ..core.errors import OptionError
+from ..core.plan import ControlStep, PlanData, Subgraph
+from ..devices import Backends
+from ..driver import Driver
+from ..plumbing.text import count
+from ..report.auto_dump import watching
+from ..session import Session
+from .result import Result
+
+if TYPE_CHECKING:
+    from ..report.verification import Verification
+
+
+@dataclass(frozen=True, repr=False)
+class Plan(PlanData):
+    """Which node runs where, in which order, and why. It can be compared, copied and pickled."""
+
+    _driver: Driver = field(compare=False)
+
+    @classmethod
+    def _of(cls, data: PlanData, driver: Driver) -> Plan:
+        if isinstance(data, Plan):
+            return data
+        steps = tuple(
+            replace(step, bodies={name: cls._of(body, driver) for name, body in step.bodies.items()})
+            if isinstance(step, ControlStep)
+            else step
+            for step in data.steps
+        )
+        given: dict[str, Any] = {each.name: getattr(data, each.name) for each in fields(data)}
+        given["steps"] = steps
+        return cls(**given, _driver=driver)
+
+    def _session(self, executor: str = "local", address: str | None = None) -> tuple[Session, Plan]:
+        """Compile the plan, and also return the plan that runs."""
+        with watching(self._driver, self) as watch:
+            session = Session.open(self, self._driver, executor, address)
+            watch.plan = session.plan
+        return session, self._of(session.plan, self._driver)
+
+    @property
+    def fates(self) -> Mapping[str, NodeOutcome]:
+        """Another name for `outcomes`, which the dump and released programs use."""
+        return self.outcomes
+
+    def compile(self, executor: str = "local", address: str | None = None) -> CompiledPlan:
+        """Compile each subgraph on its device. `executor="ray"` does so in Ray actors, at `address`.
+
+        A node that fails to compile moves to the next device, with a warning, or raises `CompileError` if
+        the plan is strict. The result's `plan` is the one that runs.
+        """
+        return CompiledPlan(*self._session(executor, address))
+
+    def explain(self, node: str | int | Subgraph) -> str:
+        """Say why a node is where it is, or why a subgraph cannot merge with the last one on its device."""
+        from ..report.explain import explain
+
+        return explain(self, node)
+
+    def verify(
+        self, inputs: Any = None, tolerance: float | None = None, folder: str | os.PathLike[str] | None = None
+    ) -> Verification:
+        """Compare a run with the unsplit model's, and on a mismatch find the first node that diverges.
+
+        Inputs that are left out are generated. That node is written to `folder` as a model with its inputs.
+        """
+        from ..report.verification import verify
+
+        return verify(self, self._driver.context(), inputs, tolerance, folder)
+
+    def dump(self, folder: str | os.PathLike[str], inputs: Any = None) -> Path:
+        """Write the report, JSON, DOT and submodels into a folder, and return the path of the report.
+
+        With `inputs`, the plan is also timed and verified.
+        """
+        from ..report.dump import dump
+
+        return dump(self, self._driver, folder, inputs)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Store the plan with its submodels, for `partitioner.load`. It replaces only a saved plan."""
+        from ..storage.saved import save
+
+        save(self, folder)
+
+    def __str__(self) -> str:
+        from ..report.summary import summarise
+
+        return summarise(self)
+
+    def __repr__(self) -> str:
+        devices = ", ".join(dict.fromkeys(subgraph.device for subgraph in self.subgraphs))
+        return f"<Plan of {count(len(self.subgraphs), 'subgraph')} on {devices!r}>"
+
+    def _repr_svg_(self) -> str:
+        from ..report.picture import picture
+
+        return picture(self)
+
+    def __copy__(self) -> Plan:
+        return replace(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Plan:
+        """Copy the data. The problem never changes, so it is shared with its weights, as are the devices."""
+        own = (each.name for each in fields(self) if each.compare)
+        return replace(self, **{name: copy.deepcopy(getattr(self, name), memo) for name in own})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the plan as its saved form, weights included, so that any process and release opens it."""
+        from ..storage.archive import write_archive
+
+        write_archive(self, stream := io.BytesIO())
+        return _from_archive, (stream.getvalue(), self._driver.cache and os.fspath(self._driver.cache.folder))
+
+
+def _from_archive(content: bytes, cache_dir: str | None) -> Plan:
+    """Rebuild a pickled plan. Pickles name this function, so it has to keep its name and its module."""
+    from ..storage.archive import ArchivedPlan
+
+    driver = Driver(Backends(), cache_dir)
+    return Plan._of(ArchivedPlan(content, "The pickled plan").plan(driver.backends), driver)
+
+
+class CompiledPlan:
+    """A plan that is called with its inputs, from any thread. Calls of a stateful model take turns."""
+
+    def __init__(self, session: Session, plan: Plan) -> None:
+        self.plan = plan
+        """The plan that runs, after any fallback at compile time."""
+        self._session, self._state = session, session.new_state()
+        self._positions: dict[str, int] = {}
+        for position, port in enumerate(session.outputs):
+            self._positions.setdefault(port.name, position)
+
+    def __call__(self, inputs: Any = None) -> Result:
+        """Run once. `inputs` is a dict by name, a list by position, or the array of the only input."""
+        session = self._session
+        return Result(self._positions, session.run(session.signature.values(inputs), self._state))
+
+    def map(self, inputs: Iterable[Any], in_flight: int | None = None) -> Iterator[Result]:
+        """Yield a result for each item of `inputs`, in order, with each device working on another item.
+
+        `inputs` is read lazily, at most `in_flight` items ahead: by default two for each device.
+        A failure is raised at its own item. A stateful model has one item in flight.
+        """
+        if in_flight is not None and not (isinstance(in_flight, int) and in_flight > 0):
+            raise OptionError(f"in_flight is {in_flight!r}. Give a whole number, 1 or more.")
+        if isinstance(inputs, Mapping):
+            raise OptionError("map takes many inputs, and got one dict. Put it in a list.")
+        items = map(self._session.signature.values, inputs)
+        return (Result(self._positions, each) for each in self._session.map(items, self._state, in_flight))
+
+    def reset_state(self) -> None:
+        """Give the variables of a stateful model their initial values."""
+        self._state.reset()

@@ -1,0 +1,79 @@
+"""Reads and writes inputs and outputs in numpy's file formats."""
+
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from runtime.tensors import is_narrow
+
+from ..core.errors import InputError
+from ..plumbing.files import replacing
+
+
+def read_array(path: Path) -> np.ndarray:
+    """The array of a `.npy` file. Pickled objects are refused."""
+    with _reading(path), path.open("rb") as file:
+        return np.lib.format.read_array(file, allow_pickle=False)
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """The arrays of an `.npz` file, by name. Pickled objects are refused."""
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        return {
+            member.removesuffix(".npy"): np.lib.format.read_array(archive.open(member), allow_pickle=False)
+            for member in archive.namelist()
+        }
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    """An `.npz` file, atomically.
+
+    Types that numpy lacks become float32, and a sequence `name/0`, `name/1`.
+    """
+    with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        for name, array in (pair for entry in arrays.items() for pair in _flat(*entry)):
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def _flat(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
+    if isinstance(value, list | dict):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _flat(f"{name}/{key}", item)
+    elif value is not None:
+        array = np.asarray(value)
+        yield (
+            name,
+            array.astype(
+                str if array.dtype == object else "f4" if is_narrow(array.dtype.name) else array.dtype
+            ),
+        )
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot read {str(path)!r}: {error.strerror or error}.") from None
+    except (ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"{str(path)!r} does not hold plain arrays: {str(error).rstrip('.')}. "
+            "Write one array with numpy.save (.npy), or several by name with numpy.savez (.npz)."
+        ) from None
+
+
+def read_samples(paths: Iterable[Path]) -> list[dict[str, np.ndarray]]:
+    """One sample for each `.npz` file. A folder stands for its `.npz` files, in the order of their names."""
+    samples = []
+    for path in paths:
+        files = sorted(path.glob("*.npz")) if path.is_dir() else [path]
+        if not files:
+            raise InputError(f"The folder {str(path)!r} holds no .npz file. Write samples with numpy.savez.")
+        samples += [read_arrays(file) for file in files]
+    return samples

@@ -1,0 +1,114 @@
+"""Tells the model formats apart, and imports the code of a format only when it is needed."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from affinity.graph import Graph
+from runtime import Executable, Submodel, reference_backend
+
+from ..core.errors import DeviceError, ModelError, SavedPlanError
+from ..core.model import Draft
+from .dependencies import Summary
+from .half_precision import HalfPrecision
+from .stored import Storage
+
+
+def format_of(model: Any) -> str:
+    """`onnx` or `openvino`."""
+    if isinstance(model, str | os.PathLike):
+        return "openvino" if str(os.fspath(model)).lower().endswith(".xml") else "onnx"
+    kind = type(model)
+    if kind.__name__ == "Model" and kind.__module__.startswith("openvino"):
+        return "openvino"
+    if isinstance(model, bytes | bytearray | memoryview) or kind.__name__ == "ModelProto":
+        return "onnx"
+    raise ModelError(
+        f"A {kind.__name__} is no model. Pass a path, bytes, an onnx.ModelProto or an openvino.Model."
+    )
+
+
+def load_draft(model: Any, core: Any = None) -> Draft:
+    """Load a private copy of what the user handed over. `core` is an `openvino.Core` to read with."""
+    if format_of(model) == "onnx":
+        from .onnx.read import OnnxDraft
+
+        return OnnxDraft(model)
+    _require_openvino()
+    from .openvino.model import OpenVinoDraft
+
+    return OpenVinoDraft(model, core)
+
+
+def summarise_branches(model: Any, leaves: frozenset[str]) -> tuple[Summary, list[str], set[str]]:
+    """Return the places where a model branches, the names of its inputs, and the names that can be leaves."""
+    if format_of(model) == "onnx":
+        from .onnx.control_flow import branches as onnx_branches
+
+        return onnx_branches.summarise(model, leaves)
+    _require_openvino()
+    from .openvino import branches, load
+
+    return branches.summarise(load.load_model(model), leaves)
+
+
+def half_precision(model_format: str) -> HalfPrecision:
+    """Return a format's functions for half precision."""
+    if model_format == "onnx":
+        from .onnx.precision import cuts
+
+        return cuts
+    from .openvino import precision
+
+    return precision
+
+
+def storage(model_format: str) -> Storage:
+    """Return a format's functions for saved plans."""
+    if model_format == "onnx":
+        from .onnx import stored as onnx_stored
+
+        return onnx_stored
+    if model_format != "openvino":
+        raise SavedPlanError(f"its models have the unknown format {model_format!r}")
+    _require_openvino()
+    from .openvino import stored
+
+    return stored
+
+
+def control_driver(
+    model: Any, node: int, bodies: Mapping[str, tuple[Graph, Executable]], outputs: Sequence[str]
+) -> Executable:
+    """Return an executable that drives a control-flow node of a rewritable model over its compiled bodies."""
+    from .onnx.control_flow import drive
+
+    return drive.control_driver(model, node, model.nodes[node], bodies, outputs)
+
+
+def one_node(op: str, square: Any) -> Submodel:
+    """Return a tiny model to time a device on, in ONNX, which every runtime reads."""
+    from .onnx import one_node
+
+    return one_node.one_node(op, square)
+
+
+def advice_on_devices(model_format: str, devices: Sequence[str]) -> str:
+    """Return the next step for a user whose devices all refuse some node."""
+    if model_format != "onnx":
+        return "Add CPU to the devices, or pass the ONNX file so that ONNX Runtime can take it."
+    reference = reference_backend(model_format).capabilities
+    if reference.name in devices:
+        return "Export the model without this op, or install a runtime that has it."
+    if reference.simulated:
+        return f"Install onnxruntime and add ORT:CPU to the devices, or add {reference.name}, which is slow."
+    return f"Add {reference.name} to the devices."
+
+
+def _require_openvino() -> None:
+    try:
+        import openvino  # noqa: F401
+    except ImportError as error:
+        raise DeviceError(
+            f"An OpenVINO model needs openvino ({error}). Install it, or use the ONNX file."
+        ) from None

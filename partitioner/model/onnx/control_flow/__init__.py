@@ -1,0 +1,1 @@
+"""If, Loop and Scan in ONNX models: finding, resolving, unrolling, lowering and driving them."""

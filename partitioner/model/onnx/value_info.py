@@ -1,0 +1,89 @@
+"""What the propagation pass knows of a value."""
+
+from collections.abc import MutableMapping
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import TensorProto, TypeProto, numpy_helper
+
+from affinity.graph import ValueType
+
+from .types import type_proto, value_type
+from .weights import SMALL_BYTES, tensor_array, tensor_type
+
+HOLE = -(2**62) - 12345
+"""Stands for an element that is known only at run time, in a partly known shape."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ValueInfo:
+    type: ValueType
+    container: TypeProto | None = None
+    """The exact type of a sequence, optional or map."""
+    tensor: TensorProto | None = None
+    """The content, for a weight or a folded value."""
+    constant: bool = False
+    """It follows from weights alone, folded or not."""
+    partial: np.ndarray | None = None
+    """For a short int64 vector or scalar that is partly known: its elements, with `HOLE`s."""
+
+    @classmethod
+    def of_type(cls, proto: TypeProto) -> "ValueInfo":
+        known = value_type(proto)
+        return cls(known, None if known.kind == "tensor" else proto)
+
+    @classmethod
+    def of_tensor(cls, tensor: TensorProto) -> "ValueInfo":
+        return cls(tensor_type(tensor), tensor=tensor, constant=True)
+
+    @classmethod
+    def of_array(cls, array: np.ndarray) -> "ValueInfo":
+        return cls.of_tensor(numpy_helper.from_array(array))
+
+    @property
+    def proto(self) -> TypeProto:
+        return type_proto(self.type) if self.container is None else self.container
+
+    def small(self) -> np.ndarray | None:
+        """The content, if it is known and small."""
+        if self.tensor is None or self.type.nbytes > SMALL_BYTES:
+            return None
+        return tensor_array(self.tensor)
+
+    def typed(self) -> "ValueInfo":
+        """The same type, with nothing known of the content."""
+        return ValueInfo(self.type, self.container)
+
+    def shaped(self, shape: tuple[int | str | None, ...] | None) -> "ValueInfo":
+        """A value of the same element type and another shape. Containers lose their elements' shape."""
+        if self.container is None:
+            return ValueInfo(ValueType(self.type.dtype, shape))
+        return ValueInfo.of_type(_shapeless(self.container))
+
+
+Scope = MutableMapping[str, ValueInfo]
+NOTHING = ValueInfo(ValueType())
+
+
+def either(first: ValueInfo, second: ValueInfo) -> ValueInfo:
+    """What holds of a value that is one of the two."""
+    if first.type == second.type:
+        return first.typed()
+    if first.type.dtype is None or second.type.dtype is None:
+        return (second if first.type.dtype is None else first).shaped(None)
+    if first.type.kind != second.type.kind:  # A Loop may carry a value into an optional.
+        return (first if first.type.kind == "optional" else second).shaped(None)
+    one, other = first.type.shape, second.type.shape
+    if one is None or other is None or len(one) != len(other):
+        return first.shaped(None)
+    return first.shaped(tuple(a if a == b else None for a, b in zip(one, other, strict=True)))
+
+
+def _shapeless(proto: TypeProto) -> TypeProto:
+    inner = copy = TypeProto()
+    copy.CopyFrom(proto)
+    while (kind := inner.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        inner = getattr(inner, kind).elem_type
+    if kind == "tensor_type":
+        inner.tensor_type.ClearField("shape")
+    return copy

@@ -1,0 +1,100 @@
+"""Turn a model's variables into inputs and outputs, so that any cut can part ReadValue from Assign."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import openvino as ov
+import openvino.opset13 as ops
+
+from affinity.graph import NodeOutcome
+from runtime.tensors import numpy_type
+
+from ...core.errors import ModelError
+from ...core.model import UNSET
+from .values import constant_array, dtype_name, parameter_like, to_constant
+from .walk import Names, nested, redirect
+
+
+@dataclass(frozen=True)
+class Variable:
+    """What a call reads, what the next call is to read, and the value after a reset."""
+
+    name: str
+    read: ov.op.Parameter
+    written: ov.Output
+    initial: np.ndarray
+
+
+def lift_variables(model: ov.Model, names: Names, outcomes: dict[str, NodeOutcome]) -> list[Variable]:
+    """Rewire `model` around its ReadValue and Assign nodes.
+
+    A variable whose initial value is computed gets a second one, named with `UNSET`: a flag that is
+    true until the first call ends, and that chooses between the initial and the stored value.
+    """
+    readers: dict[str, list[ov.Node]] = {}
+    writers: dict[str, ov.Node] = {}
+    for node in model.get_ordered_ops():
+        op = node.get_type_name()
+        if op in ("ReadValue", "Assign"):
+            name = node.get_attributes()["variable_id"]
+            outcomes[node.get_friendly_name()] = NodeOutcome(
+                op, "resolved", f"each request keeps the variable {name!r}"
+            )
+            if op == "ReadValue":
+                readers.setdefault(name, []).append(node)
+            else:
+                writers[name] = node
+                redirect(node.output(0), node.input_value(0))
+        elif any(inner.get_type_name() in ("ReadValue", "Assign") for inner in nested(node)):
+            raise ModelError(
+                f"Node {node.get_friendly_name()!r} ({op}) keeps a variable inside its body, which cannot be "
+                "split off. Move the ReadValue and the Assign out of the body."
+            )
+    lifted = [found for name, nodes in readers.items() for found in _lift(name, nodes, names)]
+    return [
+        Variable(v.name, v.read, writers[v.name].input_value(0), v.initial) if v.name in writers else v
+        for v in lifted
+    ]
+
+
+def _lift(name: str, readers: list[ov.Node], names: Names) -> list[Variable]:
+    first = readers[0]
+    start = first.input_value(0) if first.get_input_size() else None
+    stored = parameter_like(first.output(0), names.take(name))
+    if start is not None:  # What the variable leaves open is taken from its initial value.
+        if stored.get_element_type().is_dynamic():
+            stored.set_element_type(start.get_element_type())
+        if stored.get_partial_shape().rank.is_dynamic and start.get_partial_shape().rank.is_static:
+            stored.set_partial_shape(ov.PartialShape.dynamic(start.get_partial_shape().rank))
+        stored.validate_and_infer_types()
+    shape, dtype = stored.get_partial_shape(), dtype_name(stored.get_element_type())
+    if dtype is None or shape.rank.is_dynamic:
+        raise ModelError(f"The variable {name!r} has no known type or rank. Declare both in its ReadValue.")
+
+    value, flags = stored.output(0), []
+    initial = np.zeros(list(shape.get_min_shape()), numpy_type(dtype))
+    if start is not None and isinstance(start.get_node(), ov.op.Constant):
+        initial = constant_array(start.get_node()).copy()
+    elif start is not None:
+        unset = ops.parameter([], ov.Type.boolean, name=names.take(name + UNSET))
+        false = to_constant(np.array(False), names.take(f"{name}/set"))
+        flags.append(Variable(name + UNSET, unset, false.output(0), np.array(True)))
+        value = _either(unset.output(0), start, value)
+        value.get_node().set_friendly_name(names.take(f"{first.get_friendly_name()}/initial_or_stored"))
+    for reader in readers:
+        redirect(reader.output(0), value)
+    return [Variable(name, stored, value, initial), *flags]
+
+
+def _either(condition: ov.Output, then: ov.Output, otherwise: ov.Output) -> ov.Output:
+    if then.get_partial_shape().is_static and then.get_partial_shape() == otherwise.get_partial_shape():
+        return ops.select(condition, then, otherwise).output(0)
+    # Select would broadcast the two against each other; a cache and its empty start differ in length.
+    choice = ops.if_op(condition)
+    taken = [parameter_like(then, "initial"), parameter_like(otherwise, "stored")]
+    given = [ops.result(parameter, name=f"{parameter.friendly_name}/result") for parameter in taken]
+    choice.set_then_body(ov.Model(given[:1], taken[:1], "initial"))
+    choice.set_else_body(ov.Model(given[1:], taken[1:], "stored"))
+    choice.set_input(then, taken[0], None)
+    choice.set_input(otherwise, None, taken[1])
+    return choice.set_output(*given)

@@ -1,0 +1,24 @@
+"""The first passes: they check the pins, and ask the devices."""
+
+from dataclasses import replace
+
+from affinity.verdict import SETBACKS
+
+from ..core.problem import Problem
+from ..planning.groups import must_groups
+from ..planning.pins import notes_on_pins
+from .context import Context
+
+
+def check_pins(problem: Problem, context: Context) -> Problem:
+    """Raise for a pin that matches nothing or names no listed device, and note those without effect."""
+    for note in notes_on_pins(problem):
+        problem = problem.with_note(note)
+    return problem
+
+
+def ask_devices(problem: Problem, context: Context) -> Problem:
+    """Start the claims for the problem's model. What was tried and failed on an earlier model still holds."""
+    problem = replace(problem, must_groups=must_groups(problem.graph, problem.targets))
+    setbacks = [claim for claim in problem.claims if claim.verdict.cause in SETBACKS]
+    return replace(problem, claims=(*context.oracle.claims(problem), *setbacks))

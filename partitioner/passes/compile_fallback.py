@@ -1,0 +1,89 @@
+"""Amends a problem after a failed compile: with a claim, without a rewrite, or with a smaller budget."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from affinity import Cause, Verdict
+from affinity.assign import supporting_devices
+from runtime import Refusal
+
+from ..compile.failures import BodyPath, CompileFailure
+from ..core.errors import CompileError, warn
+from ..core.problem import Problem
+from ..model.formats import advice_on_devices
+from ..planning.memory import budget_of, memory_model
+from ..planning.solve import place
+from ..plumbing.text import listing, size
+from .context import Context
+from .control_flow import split_bodies
+from .precision import choose_precision
+from .rewrite import undo_rewrites
+
+_SHRINK = 0.75
+
+
+def after_failures(
+    problem: Problem, failures: Sequence[CompileFailure], context: Context, inside: BodyPath = ()
+) -> Problem:
+    """Return the problem amended so that these failures are not met again, or raise `CompileError`."""
+    graph = problem.graph
+    bodies = {
+        node: {
+            name: after_failures(body, failures, context, (*inside, (graph.names[node], name)))
+            for name, body in held.items()
+        }
+        for node, held in problem.bodies.items()
+    }
+    problem, moved = replace(problem, bodies=bodies), []
+    for failure in (failure for failure in failures if failure.inside == inside):
+        device, refusal = failure.device, failure.refusal
+        if refusal.out_of_memory:
+            return _with_less_memory(problem, device, refusal)
+        (first, reason), more = failure.units[0], len(failure.units) - 1
+        subject = f"node {graph.describe(first[0])}{f' and {more:,} more' if more else ''}"
+        message = f"{device} claimed {subject}, and failed to compile it: {reason.rstrip('.')}."
+        if problem.options.strict:
+            raise CompileError(
+                f"{message}\nPin it to another device, or drop strict so that it falls back."
+            ) from refusal
+        nodes, verdicts = [node for unit, _ in failure.units for node in unit], problem.verdicts(device)
+        if problem.model.mixes_precisions and (halved := [node for node in nodes if verdicts[node].half]):
+            warn(f"{message} It is tried in float32.")
+            reason = f"it stays float32, since it failed to compile in half: {reason}"
+            problem = problem.with_verdict(device, halved, Verdict(True, reason, Cause.COMPILE_FAILURE))
+            continue
+        for unit, reason in failure.units:
+            problem = problem.with_verdict(device, unit, Verdict(False, reason, Cause.COMPILE_FAILURE))
+        moved.append((message, refusal, [graph.names[node] for node in nodes]))
+
+    problem, back = undo_rewrites(problem, {name for _, _, names in moved for name in names}, context)
+    if back:
+        problem = choose_precision(split_bodies(problem, context, back), context)
+    ids = problem.graph.node_ids
+    for message, refusal, names in moved:
+        if not all(
+            supporting_devices(problem.support.verdicts, [ids[name]]) for name in names if name in ids
+        ):
+            advice = advice_on_devices(problem.model.format, problem.devices)
+            raise CompileError(f"{message}\nNo other listed device can run it. {advice}") from refusal
+        remedy = (
+            "It moves to the next device" if names[0] in ids else f"The rewrite of {listing(back)} is undone"
+        )
+        warn(f"{message} {remedy}.")
+    return problem
+
+
+def _with_less_memory(problem: Problem, device: str, refusal: Refusal) -> Problem:
+    memory, number = memory_model(problem, place(problem)), problem.targets.index(problem.target(device))
+    used = memory.footprint.need(np.equal(memory.labels, number), memory.budgets[number].half)
+    message = f"{device} ran out of memory while compiling {size(used)}: {str(refusal).rstrip('.')}."
+    if problem.options.strict or budget_of(problem, device) == 0:
+        raise CompileError(f"{message}\nGive it a smaller budget, with memory= or --memory.") from refusal
+    budget = int(used * _SHRINK)
+    note = f"{message} It was planned again with a budget of {size(budget)}"
+    warn(f"{note}.")
+    return replace(problem, budgets={**problem.budgets, device: budget}).with_note(note)

@@ -1,0 +1,203 @@
+"""Placement under an accuracy bound: measure, blame, keep in float32 or move, and measure again."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from affinity import Cause, Verdict
+
+from ..core.errors import AccuracyError
+from ..core.plan import PlanData
+from ..core.problem import HOST, Problem
+from ..planning.solve import place, solve
+from ..planning.work import operations
+from ..plumbing import progress
+from ..plumbing.text import count
+from ..verify.blame import blame
+from ..verify.error_meter import ErrorMeter, Unit, units_in_run_order
+from .context import Context
+
+_ROUNDS = 8
+"""After so many, every suspect is moved at once."""
+_MARGIN = 0.8
+"""The search aims this far below the bound, since other inputs give other errors."""
+_SUBGRAPH_PRICE = 0.005
+"""Adding subgraphs counts as moving this share of the work."""
+
+
+def meet_tolerance(problem: Problem, context: Context) -> Problem:
+    """Add the claims that bring the plan within the tolerance on the samples, or raise `AccuracyError`."""
+    bound, samples = problem.options.tolerance, context.samples
+    if bound is None:
+        return problem
+    earlier = problem.measured.get("accuracy", {})
+    plan = solve(
+        replace(problem, notes=tuple(n for n in problem.notes if not earlier or n != _note(earlier)))
+    )
+    meter = ErrorMeter(problem, context.build, samples, bound)
+    measured: list[float] = []
+    moves: list[dict[str, Any]] = list(earlier.get("moves", ()))
+    for round_ in itertools.count():
+        progress.report("Measuring the error")
+        built = meter.build(plan)
+        plan, errors = built.plan, meter.errors(built)
+        measured.append(max(errors))
+        if measured[-1] <= bound:
+            break
+        if (unfused := _without_approximations(plan, measured[-1], moves)) is not plan.problem:
+            plan = solve(unfused)
+            continue
+        steps = _suspects(plan)
+        units = [unit for step in steps for unit in step]
+        if not units:
+            raise _unmet(plan.problem, min(measured))
+        blamed = [(units, measured[-1])]
+        if round_ < _ROUNDS:
+            blamed = _search(
+                meter,
+                plan,
+                steps,
+                samples[errors.index(measured[-1])],
+                measured[-1],
+                bound * _MARGIN ** (1 + round_),
+            )
+        problem = plan.problem
+        for guilty, error in blamed:
+            problem = _demoted(problem, plan, guilty, error, moves)
+        plan = solve(problem)
+    found = {
+        "tolerance": bound,
+        "error": measured[-1],
+        "before": earlier.get("before", measured[0]),
+        "samples": len(samples),
+        "moves": moves,
+    }
+    return plan.problem.with_measured("accuracy", found).with_note(_note(found))
+
+
+def recheck_tolerance(problem: Problem, context: Context) -> Problem:
+    """Meet the tolerance again if an objective has moved nodes since it was measured."""
+    return meet_tolerance(problem, context) if problem.preferred else problem
+
+
+def _note(found: Mapping[str, Any]) -> str:
+    note = f"The error on {count(found['samples'], 'sample')} is {found['error']:.2g}, "
+    note += f"within the tolerance of {found['tolerance']:g}"
+    if moved := sum(len(move["nodes"]) for move in found["moves"]):
+        note += f". It was {found['before']:.2g} before {count(moved, 'node')} moved or stayed float32"
+    return note
+
+
+def _without_approximations(plan: PlanData, error: float, moves: list[dict[str, Any]]) -> Problem:
+    """Give up all approximate fusions at once: each is a little off, so no search finds them."""
+    problem, names = plan.problem, plan.graph.names
+    reason = f"it is taken only in a fused GELU, and with those the error was {error:.2g}"
+    for device in problem.devices:
+        joint = (
+            each
+            for each in plan.problem.support.joint
+            if each.claim.device == device and each.claim.approximate
+        )
+        fused = [node for each in joint for node in each.dependent]
+        if moved := [names[n] for n in fused if plan.placements[names[n]].decision.device == device]:
+            problem = problem.with_verdict(device, fused, Verdict(False, reason, Cause.ACCURACY))
+            moves.append({"nodes": moved, "device": device, "action": "moved", "reason": reason})
+    return problem
+
+
+def _suspects(plan: PlanData) -> list[list[Unit]]:
+    """Step by step, the units that have a more exact place to go to."""
+    problem, names = plan.problem, plan.graph.names
+    pinned = place(problem).pinned
+
+    def can_improve(unit: Unit) -> bool:
+        home = plan.placements[names[unit[0]]].decision.device
+        if home != HOST and any(problem.verdicts(home)[node].half for node in unit):
+            return True
+        if unit[0] in pinned or (home != HOST and _is_reference(problem, home)):
+            return False
+        return _taken_elsewhere(problem, unit, home)
+
+    return [[unit for unit in step if can_improve(unit)] for step in units_in_run_order(plan)]
+
+
+def _taken_elsewhere(problem: Problem, unit: Unit, home: str) -> bool:
+    others = (problem.verdicts(device) for device in problem.devices if device != home)
+    return any(all(column[node].accepted for node in unit) for column in others)
+
+
+def _is_reference(problem: Problem, device: str) -> bool:
+    return (
+        device == problem.devices[-1]
+        and problem.model.format in problem.target(device).capabilities.reference_for
+    )
+
+
+def _search(
+    meter: ErrorMeter,
+    plan: PlanData,
+    steps: Sequence[Sequence[Unit]],
+    sample: Mapping[str, Any],
+    error: float,
+    goal: float,
+) -> list[tuple[list[Unit], float]]:
+    graph, units = plan.graph, [unit for step in steps for unit in step]
+    work = [sum(operations(graph, node) for node in unit) for unit in units]
+    floor = sum(work) / len(work) / 20  # No node is free to move.
+    work = [amount + floor for amount in work]
+    borders, tests = {0, *itertools.accumulate(map(len, steps))}, itertools.count(1)
+
+    def price(start: int, end: int) -> float:
+        return 0.0 if start in borders or end in borders else _SUBGRAPH_PRICE * sum(work)
+
+    def effect(start: int, end: int) -> float:
+        progress.report(
+            f"Looking for the cause of an error of {error:.2g}: test {next(tests)}, "
+            f"of {count(end - start, 'node')}"
+        )
+        return meter.effect(plan, units[start:end], sample)
+
+    return [(units[s.start : s.end], s.error) for s in blame(work, price, effect, error, goal)]
+
+
+def _demoted(
+    problem: Problem, plan: PlanData, units: Sequence[Unit], error: float, moves: list[dict[str, Any]]
+) -> Problem:
+    """A half node stays on its device in float32 if that can compute so. Any other leaves its device."""
+    names, pinned = problem.graph.names, place(plan.problem).pinned
+    nodes = [node for unit in units for node in unit]
+    cause = (
+        f"{'it causes' if len(nodes) == 1 else f'it is one of {len(nodes):,} nodes that cause'} an "
+        f"error of {error:.2g}"
+    )
+    changes: dict[tuple[str, bool], list[int]] = {}
+    for unit in units:
+        home = plan.placements[names[unit[0]]].decision.device
+        if home == HOST:  # It runs whole again, and is judged anew where it lands.
+            problem = replace(problem, bodies={n: held for n, held in problem.bodies.items() if n != unit[0]})
+            continue
+        half = any(problem.verdicts(home)[node].half for node in unit)
+        elsewhere = _taken_elsewhere(problem, unit, home)
+        exact = problem.target(home).capabilities.float32_as == "float32"
+        changes.setdefault((home, half and (exact or unit[0] in pinned or not elsewhere)), []).extend(unit)
+    for (device, stays), changed in changes.items():
+        reason = f"in half, {cause}, so it stays float32" if stays else cause
+        problem = problem.with_verdict(device, changed, Verdict(stays, reason, Cause.ACCURACY))
+        action = "kept in float32" if stays else "moved"
+        moves.append(
+            {"nodes": [names[node] for node in changed], "device": device, "action": action, "reason": cause}
+        )
+    return problem
+
+
+def _unmet(problem: Problem, best: float) -> AccuracyError:
+    error = AccuracyError(
+        f"No plan meets the tolerance of {problem.options.tolerance:g}: the best came to {best:.2g} on "
+        "the samples, "
+        "and no node is left to move. Add an exact device such as ORT:CPU, drop pins, or raise the tolerance."
+    )
+    error.problem = problem
+    return error

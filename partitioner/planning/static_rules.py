@@ -1,0 +1,89 @@
+"""What rules a node out before its device is asked: a profile, a known defect, or 32-bit arithmetic."""
+
+from functools import cache, cached_property
+
+import numpy as np
+
+from affinity import Cause, Verdict
+from affinity.defects import open_defects
+from affinity.graph import ABSENT
+from affinity.limits import Limits
+from affinity.widths import Widths
+from runtime import Capabilities
+
+from ..core.model import Model
+from ..core.target import Target
+
+_READ_BYTES = 2**24
+
+
+def widths_of(model: Model) -> Widths:
+    graph = model.graph
+
+    def content(value: int) -> np.ndarray | None:
+        if graph.producer[value] == ABSENT and graph.types[value].nbytes <= _READ_BYTES:
+            return model.constant(value)
+        return graph.small_constant(value)
+
+    return Widths(graph, content)
+
+
+class StaticRules:
+    """Looks at the nodes of one model, and inside their bodies."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._graph = model, model.graph
+        self._inner = cache(
+            lambda node: [StaticRules(body) for body in model.bodies(node, without_weights=True).values()]
+        )
+
+    @cached_property
+    def _widths(self) -> Widths:
+        return widths_of(self._model)
+
+    def objections(self, target: Target, capabilities: Capabilities) -> dict[int, Verdict]:
+        """The nodes that `target` refuses, or takes only as a last resort, whatever its runtime says."""
+        graph, limits = self._graph, target.limits
+        defects = open_defects(capabilities.defects, capabilities.version, self._model.format)
+        limited = limits != Limits()
+        refusal = cache(lambda reason, cause: Verdict(False, reason, cause))
+        found = {}
+        for node in graph.placed:
+            verdict = None
+            if limited and (reason := limits.refusal(graph, node)):
+                verdict = refusal(reason, Cause.PROFILE)
+            elif defect := next(
+                (d for d in defects.get(graph.ops[node], ()) if d.matches(graph.node(node))), None
+            ):
+                verdict = refusal(f"{defect.reason} (seen in {defect.seen_in})", Cause.DEFECT)
+            elif capabilities.static_shapes and (value := self._open_input(node)) is not None:
+                verdict = refusal(f"it takes static shapes only, not {graph.types[value]}", Cause.SUPPORT)
+            elif node in graph.nested:
+                verdict = self._inside(target, capabilities, node)
+            if verdict is None and not capabilities.wide_types:
+                verdict = self._widths.hazard(node)
+            if verdict:
+                found[node] = verdict
+        return found
+
+    def _open_input(self, node: int) -> int | None:
+        read = (
+            value for value in self._graph.reads[node] if value != ABSENT and not self._graph.constant[value]
+        )
+        return next((value for value in read if not self._graph.types[value].static), None)
+
+    def _inside(self, target: Target, capabilities: Capabilities, node: int) -> Verdict | None:
+        found = [
+            (body._graph.names[inner], verdict)
+            for body in self._inner(node)
+            for inner, verdict in body.objections(target, capabilities).items()
+        ]
+        if not self._inner(node):
+            reasons = ((name, target.limits.op_refusal(op)) for name, op in self._graph.nested[node])
+            found = [(name, Verdict(False, reason, Cause.PROFILE)) for name, reason in reasons if reason]
+        if not found:
+            return None
+        name, worst = min(found, key=lambda pair: pair[1].accepted)
+        return Verdict(
+            worst.accepted, f"for {name!r} inside it, {worst.reason}", worst.cause, worst.last_resort
+        )

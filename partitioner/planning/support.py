@@ -1,0 +1,135 @@
+"""Asks each device which nodes of a model it takes, and returns the answers as claims."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from typing import TYPE_CHECKING
+
+from affinity import Claim, Verdict
+from affinity.claims import claims_on_each
+from affinity.graph import ABSENT, Graph
+
+from ..core.model import Model
+from ..core.problem import Problem
+from ..core.target import Target
+from ..devices import Backends
+from .backend_query import Answers, BackendQuery, Unit
+from .groups import quantised_units, spelled_out_gelus
+from .pins import pins_of
+from .static_rules import StaticRules
+
+if TYPE_CHECKING:
+    from ..cache import Cache
+
+CLAIMED = Verdict(True, "its runtime claims the node")
+_AS_A_UNIT = Verdict(True, "its runtime claims the node as part of a unit that it fuses")
+_AS_A_GELU = Verdict(True, "its runtime claims the node as part of a GELU that it fuses")
+_NPU_WEIGHT_BYTES = 2**24
+
+
+class SupportOracle:
+    """Asks devices about any number of models, and remembers their answers."""
+
+    def __init__(self, backends: Backends, cache: Cache | None) -> None:
+        self._backends, self._cache = backends, cache
+        self._answers: dict[tuple[Target, str | None], Answers] = {}
+        self._recalled: dict[tuple[Target, str | None], int] = {}
+
+    def claims(self, problem: Problem) -> list[Claim]:
+        """Return what each device says of the problem's model, with the objections of the static rules."""
+        trusted = problem.options.trust_pins and len(pins_of(problem)) == len(problem.graph.placed)
+        rules, found = StaticRules(problem.model), list[Claim]()
+        for target in problem.targets:
+            objections = rules.objections(target, self._backends.of(target).capabilities)
+            if not trusted:
+                found += self._ask(problem, target, objections)
+            found += claims_on_each(target.name, problem.graph, objections)
+        return found
+
+    def query(self, model: Model, target: Target, precision: str | None = None) -> BackendQuery:
+        """Return a way to ask one device, which uses what the device has said before in this precision."""
+        if (key := (target, precision)) not in self._answers:
+            recalled = self._cache and self._cache.recall(self._cache.entry("answers", *key), Answers)
+            self._answers[key], self._recalled[key] = recalled or {}, len(recalled or ())
+        # An NPU compiles what it is asked about, and takes many times longer over a weight that is an input.
+        real = _NPU_WEIGHT_BYTES if target.capabilities.kind == "NPU" else -1
+        return BackendQuery(
+            model, target.name, self._backends.of(target), self._answers[key], real_weights_up_to=real
+        )
+
+    def keep_answers(self) -> None:
+        """Store new answers in the cache, if there is one."""
+        for key, answers in self._answers.items():
+            if self._cache and self._recalled[key] != len(answers):
+                self._cache.keep(self._cache.entry("answers", *key), answers)
+                self._recalled[key] = len(answers)
+
+    def _ask(self, problem: Problem, target: Target, objections: dict[int, Verdict]) -> Iterator[Claim]:
+        graph, query, refusal = problem.graph, self.query(problem.model, target), cache(Verdict)
+        ruled_out = {node for node, verdict in objections.items() if not verdict.accepted}
+        units = [unit for unit in units_to_ask(problem) if ruled_out.isdisjoint(unit)]
+        verdicts = {
+            node: CLAIMED if reason is None else refusal(False, reason)
+            for unit, reason in zip(units, query.ask(units), strict=True)
+            for node in unit
+        }
+        refused = {node for node, verdict in verdicts.items() if not verdict.accepted}
+        if refused and target.capabilities.needs_rank:
+            for node, origin in _lost_ranks(graph):
+                if node in refused:
+                    verdicts[node] = refusal(
+                        False, f"{verdicts[node].reason}; ranks are unknown from {origin} on"
+                    )
+        for group in problem.must_groups:
+            for worst in sorted(ruled_out.intersection(group))[:1]:
+                reason = f"it cannot be parted from {graph.names[worst]!r}, which is refused"
+                verdicts |= {
+                    n: replace(objections[worst], reason=reason) for n in group if n not in ruled_out
+                }
+        yield from claims_on_each(target.name, graph, verdicts)
+
+        # Some NPUs take an op only within a region that they fuse.
+        regions = [(unit, _AS_A_UNIT, False) for unit in quantised_units(graph)] if refused else []
+        if (
+            refused and problem.options.tolerance is not None
+        ):  # These can be far off, so they must be measured.
+            regions += [(unit, _AS_A_GELU, True) for unit in spelled_out_gelus(graph)]
+        regions = [
+            each for each in regions if ruled_out.isdisjoint(each[0]) and not refused.isdisjoint(each[0])
+        ]
+        answers = query.ask([sorted(unit) for unit, _, _ in regions])
+        for (unit, verdict, approximate), answer in zip(regions, answers, strict=True):
+            if answer is None:
+                refused.difference_update(unit)
+                names = tuple(graph.names[node] for node in sorted(unit))
+                yield Claim(target.name, names, verdict, together=True, approximate=approximate)
+
+        if target.capabilities.refuses_shape_arithmetic:
+            taken = sorted({node for unit in units for node in unit} - refused)
+            if any(graph.ops[node] in ("Shape", "Size") for node in taken):
+                rejected = query.rejected_in_context(taken).items()
+                verdicts = {
+                    node: refusal(False, f"{why}, as part of shape arithmetic") for node, why in rejected
+                }
+                yield from claims_on_each(target.name, graph, verdicts)
+
+
+def units_to_ask(problem: Problem) -> list[Unit]:
+    """Return each must-group, and each other node alone."""
+    grouped = {node for group in problem.must_groups for node in group}
+    return [*problem.must_groups, *((node,) for node in problem.graph.placed if node not in grouped)]
+
+
+def _lost_ranks(graph: Graph) -> Iterator[tuple[int, str]]:
+    """Yield each node that touches a value of unknown rank, with the place where the rank was lost."""
+    lost = {v: f"the input {graph.value_names[v]!r}" for v in graph.inputs if graph.types[v].shape is None}
+    for node in graph.placed:
+        unknown = [v for v in graph.writes[node] if v != ABSENT and graph.types[v].shape is None]
+        origin = next((lost[v] for v in graph.reads[node] if v in lost), None)
+        if unknown and origin is None:
+            origin = f"{graph.names[node]!r} ({graph.ops[node]})"
+        if origin is not None:
+            lost.update(dict.fromkeys(unknown, origin))
+            yield node, origin

@@ -1,0 +1,153 @@
+"""Why a node is where it is, and why a subgraph stands alone."""
+
+import re
+from collections import Counter
+
+from affinity import Cause, Verdict
+from affinity.graph import NodeOutcome
+
+from ..core.errors import OptionError
+from ..core.plan import Placement, PlanData, Subgraph
+from ..plumbing.table import table
+from ..plumbing.text import count, listing, printable, suggest
+from .merging import apart, why_apart
+from .overview import Overview, Site, overview_of, volume
+
+_PARTS_SHOWN = 5
+
+
+def explain(plan: PlanData, node: str | int | Subgraph) -> str:
+    """Each device's verdict on a node and what decided; or, for a subgraph, what keeps it from merging.
+
+    A node goes by the user's name for it, also if it was folded, inlined or lowered. A subgraph is one
+    of `plan.subgraphs`, its index there, or that index as text if no node has such a name.
+    """
+    overview = overview_of(plan)
+    if isinstance(node, str) and (lines := _by_name(plan, overview, node)):
+        return "\n".join(map(printable, lines))
+    return "\n".join(map(printable, _subgraph(overview, _find_site(plan, overview, node))))
+
+
+def all_outcomes(plan: PlanData) -> dict[str, NodeOutcome]:
+    """What became of the nodes that no device runs as they stand, at any depth."""
+    return {name: outcome for part in plan.walk() for name, outcome in part.outcomes.items()}
+
+
+def became(outcome: NodeOutcome) -> str:
+    """`was folded: it is computed from constants.`"""
+    return f"{'is' if outcome.kind == 'unused' else 'was'} {outcome.kind}: {sentence(outcome.reason)}"
+
+
+def answer(verdict: Verdict) -> str:
+    """A verdict in a word or two."""
+    if not verdict.accepted:
+        return "refuses" if verdict.cause is Cause.SUPPORT else f"refuses ({verdict.cause})"
+    return "last resort" if verdict.last_resort else "accepts"
+
+
+def _by_name(plan: PlanData, overview: Overview, name: str) -> list[str]:
+    lines = []
+    outcome = all_outcomes(plan).get(name)
+    if name in overview.placements:
+        lines += _placed(plan, overview, name, overview.placements[name])
+    elif homes := overview.homes.get(name):
+        where = ", ".join(
+            f"{home} on {overview.sites[home].subgraph.device}" for home in homes[:_PARTS_SHOWN]
+        )
+        more = f" and {len(homes) - _PARTS_SHOWN:,} more" if len(homes) > _PARTS_SHOWN else ""
+        lines += [
+            f"Node {name!r} is fed by constants alone, so it has no device of its own.",
+            f"It is copied into each subgraph that reads it: {where}{more}.",
+        ]
+    elif not outcome and (holder := _holder(plan, name)):
+        lines += [f"Node {name!r} is in a body of {holder!r}, and runs where that does.", ""]
+        lines += _placed(plan, overview, holder, overview.placements[holder])
+    if outcome:
+        lines.append(f"Node {name!r} ({outcome.op}) {became(outcome)}")
+    parts = {n: p for n, p in overview.placements.items() if p.origin == name != n}
+    if parts:
+        lines += _parts(plan, overview, name, parts)
+    return lines
+
+
+def _holder(plan: PlanData, name: str) -> str | None:
+    """The innermost placed node whose bodies hold a node of this name."""
+    for part in reversed(list(plan.walk())):
+        graph = part.graph
+        for node, held in graph.nested.items():
+            if any(inner == name for inner, _ in held):
+                return graph.names[node]
+    return None
+
+
+def _placed(plan: PlanData, overview: Overview, name: str, placement: Placement) -> list[str]:
+    decision, homes = placement.decision, overview.homes.get(name)
+    where = f"runs on {decision.device}, in subgraph {homes[0]}" if homes else "is driven by the host"
+    lines = [f"Node {name!r} ({placement.op}) {where}."]
+    if placement.origin != name:
+        lines.append(f"It comes from node {placement.origin!r}.")
+    verdicts = zip(plan.devices, placement.verdicts, strict=False)
+    rows = [[device.name, answer(verdict), " ".join(verdict.reason.split())] for device, verdict in verdicts]
+    rows += [[device, "is missing", reason] for device, reason in plan.missing.items()]
+    lines += [*table(rows, indent="  "), f"Decided by {decision.cause}: {sentence(decision.reason)}"]
+    lines += [sentence(part.remarks[name]) for part in plan.walk() if name in part.remarks]
+    for site in overview.sites if not homes else ():
+        if bodies := [body for node, body in site.inside if node == name]:
+            lines.append(f"  {bodies[0]}: subgraph {site.index} on {site.subgraph.device} ({site.ops()})")
+    return lines
+
+
+def _parts(plan: PlanData, overview: Overview, name: str, parts: dict[str, Placement]) -> list[str]:
+    """Where the nodes that came from one went. Those that missed the first device are told in full."""
+    devices = Counter(placement.decision.device for placement in parts.values())
+    spread = ", ".join(f"{nodes:,} on {device}" for device, nodes in devices.items())
+    lines = [f"{count(len(parts), 'node')} came from {name!r}: {spread}."]
+    behind = [part for part, p in parts.items() if p.decision.device != plan.devices[0].name]
+    told = (behind or list(parts)[:1])[:_PARTS_SHOWN]
+    for part in told:
+        lines += ["", *_placed(plan, overview, part, parts[part])]
+    if rest := [part for part in parts if part not in told]:
+        lines += ["", f"The others: {listing(rest)}."]
+    return lines
+
+
+def _find_site(plan: PlanData, overview: Overview, wanted: str | int | Subgraph) -> Site:
+    if isinstance(wanted, Subgraph):
+        site = next((site for site in overview.sites if site.subgraph == wanted), None)
+        if site is None:
+            raise OptionError("That subgraph is not one of this plan's. Pass one of plan.subgraphs.")
+        return site
+    number = re.fullmatch(r"(?:subgraph\s*|#)?(-?\d{1,9})", str(wanted).strip().lower())
+    if not number:
+        raise OptionError(f"No node is named {wanted!r}.{_hint(plan, overview, str(wanted))}")
+    if not -len(overview.sites) <= int(number[1]) < len(overview.sites):
+        raise OptionError(
+            f"There is no subgraph {number[1]}: the plan has {len(overview.sites):,}, numbered from 0."
+        )
+    return overview.sites[int(number[1])]
+
+
+def _hint(plan: PlanData, overview: Overview, typed: str) -> str:
+    op = typed.removeprefix("op:").lower()
+    if of_op := [name for name, placement in overview.placements.items() if placement.op.lower() == op]:
+        return f" That is an op; its nodes are {listing(of_op)}."
+    origins = (placement.origin for placement in overview.placements.values())
+    known = [*overview.placements, *overview.homes, *all_outcomes(plan), *origins]
+    return suggest(typed, known) or f" The nodes are {listing(list(dict.fromkeys(known)))}."
+
+
+def _subgraph(overview: Overview, site: Site) -> list[str]:
+    subgraph, types = site.subgraph, site.plan.types
+    lines = [
+        f"Subgraph {site.index} runs {count(len(site.placed), 'node')} on {subgraph.device}: {site.ops(6)}.",
+        *(f"It is inside the {body} of {node!r}." for node, body in site.inside),
+        f"  nodes:  {listing(site.placed)}",
+    ]
+    for verb, values in (("reads: ", subgraph.inputs), ("writes:", subgraph.outputs)):
+        lines.append(f"  {verb} {listing(values)} ({volume(types[value] for value in values)})")
+    return lines + why_apart(overview, site.index, apart(overview).get(site.index))
+
+
+def sentence(text: str) -> str:
+    """`text` on one line, with one full stop."""
+    return f"{' '.join(text.split()).rstrip('.')}."

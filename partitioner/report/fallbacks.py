@@ -1,0 +1,99 @@
+"""The nodes that are not on the first device, in groups that share a reason."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+from affinity import Cause
+
+from ..core.plan import Placement, PlanData
+from ..plumbing.text import count
+
+_SHAPE = re.compile(r"(?<=\w)\[[^\]]*\]")
+
+
+@dataclass
+class Refused:
+    """Nodes of one op that a device refused for one reason, and that went to a later device."""
+
+    device: str
+    op: str
+    cause: Cause
+    reason: str
+    """As given for the first node. The others differ at most in their names and shapes."""
+    nodes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Moved:
+    """Nodes that an earlier device would take, and that something else sent to `device`."""
+
+    device: str
+    cause: Cause
+    reason: str
+    nodes: list[str] = field(default_factory=list)
+
+
+def refused_groups(plan: PlanData) -> list[Refused]:
+    """Largest first. A node that two devices refused is in a group of each."""
+    groups: dict[tuple[str, ...], Refused] = {}
+    for part in plan.walk():
+        for name, placement in part.placements.items():
+            for device, verdict in zip(
+                part.devices, placement.verdicts[: _rank(part, placement)], strict=False
+            ):
+                if not verdict.accepted or verdict.last_resort:
+                    gist = _SHAPE.sub("", verdict.reason.replace(repr(name), ""))
+                    key = (device.name, placement.op, verdict.cause)
+                    groups.setdefault((*key, gist), Refused(*key, verdict.reason)).nodes.append(name)
+    return sorted(groups.values(), key=lambda group: -len(group.nodes))
+
+
+def moved_groups(plan: PlanData) -> list[Moved]:
+    """Largest first. Pins are told apart; other causes are one group for each device."""
+    groups: dict[tuple[str, ...], Moved] = {}
+    for part in plan.walk():
+        for name, placement in part.placements.items():
+            decision = placement.decision
+            if any(v.accepted and not v.last_resort for v in placement.verdicts[: _rank(part, placement)]):
+                key = (
+                    decision.device,
+                    decision.cause,
+                    decision.reason if decision.cause is Cause.PIN else "",
+                )
+                groups.setdefault(key, Moved(*key[:2], decision.reason)).nodes.append(name)
+    return sorted(groups.values(), key=lambda group: -len(group.nodes))
+
+
+def why_idle(plan: PlanData, device: str) -> str:
+    """Why a device got no node."""
+    refusals: Counter[str] = Counter()
+    winners: Counter[tuple[str, str]] = Counter()
+    for part in plan.walk():
+        rank = [other.name for other in part.devices].index(device)
+        for placement in part.placements.values():
+            verdict, decision = placement.verdicts[rank], placement.decision
+            if _rank(part, placement) < rank:
+                winners[decision.device, ""] += 1
+            elif verdict.accepted:
+                winners[decision.device, decision.cause] += 1
+            else:
+                refusals[verdict.reason] += 1
+    causes = [
+        f"{count(nodes, 'node')} went to {winner} by {cause}"
+        if cause
+        else f"{winner} comes earlier and took {count(nodes, 'node')}"
+        for (winner, cause), nodes in winners.most_common(2)
+    ]
+    if refusals:
+        mostly = "" if len(refusals) == 1 else "most often: "
+        causes.insert(
+            0, f"it refused {count(refusals.total(), 'node')} ({mostly}{refusals.most_common(1)[0][0]})"
+        )
+    return "; ".join(causes) or "the model computes nothing from its inputs"
+
+
+def _rank(plan: PlanData, placement: Placement) -> int:
+    """How many devices come before the node's own. All do, if it has none."""
+    ranks = (rank for rank, device in enumerate(plan.devices) if device.name == placement.decision.device)
+    return next(ranks, len(plan.devices))

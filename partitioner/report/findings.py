@@ -1,0 +1,35 @@
+"""All that a dump tells about a plan, gathered once for the JSON and the report."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from ..core.plan import PlanData
+from .overview import Overview, overview_of
+
+if TYPE_CHECKING:
+    from .blockers import Blocker
+    from .fixes import Fix
+    from .verification import Verification
+
+
+@dataclass(frozen=True)
+class Findings:
+    """A plan, and what was worked out or measured about it. None stands for not looked into."""
+
+    plan: PlanData
+    blockers: Sequence[Blocker] | None = None
+    fixes: Sequence[Fix] | None = None
+    verification: Verification | None = None
+    seconds: Mapping[int, float] = field(default_factory=dict)
+    """The time of each subgraph in one call."""
+    files: Mapping[int, str] = field(default_factory=dict)
+    """The file of each subgraph, relative to the dump."""
+    failure: BaseException | None = None
+
+    @cached_property
+    def overview(self) -> Overview:
+        return overview_of(self.plan)

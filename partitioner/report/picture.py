@@ -1,0 +1,202 @@
+"""A plan as SVG: a lane for each device, subgraphs in run order, and transfers weighted by bytes."""
+
+from __future__ import annotations
+
+import html
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from ..core.plan import PlanData
+from ..plumbing.text import count, listing, printable
+from .overview import Link, Overview, Site, overview_of, standing, volume
+from .summary import headline, shortened
+
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442")
+"""Okabe and Ito's palette, whose colours stay apart for the colour-blind."""
+_NO_DEVICE = "#888888"
+_INK, _FAINT, _LANE = "#1b1f24", "#57606a", "#f3f5f7"
+
+_LABELS, _FITTED = 150, 810
+_BOX, _PADDING, _GUTTER, _BRACKET = 58, 7, 54, 20
+_NARROWEST, _WIDEST, _GAP = 76, 170, 22
+_LETTER = 6.4
+"""The mean width of a letter, to tell how much text fits."""
+
+
+@dataclass(frozen=True)
+class _Layout:
+    lanes: Mapping[str, float]
+    """The top of each device's boxes."""
+    boxes: list[tuple[float, float]]
+    """The left edge and the width of each subgraph."""
+    width: float
+    height: float
+
+
+def picture(plan: PlanData) -> str:
+    """A picture that stands alone, for a notebook or a page. Many subgraphs are squeezed to fit."""
+    overview = overview_of(plan)
+    layout = _lay_out(plan, overview, fitted=True)
+    drawing = _drawing(plan, overview, layout, {}, live=False)
+    parts = [
+        '<rect width="100%" height="100%" rx="6" fill="#ffffff"/>',
+        *_lane_labels(plan, layout),
+        f'<g transform="translate({_LABELS})">{"".join(drawing)}</g>',
+    ]
+    return _svg(
+        _LABELS + layout.width + 8,
+        layout.height,
+        f'role="img" aria-label="{escape(headline(plan, overview))}"',
+        parts,
+    )
+
+
+def panes(plan: PlanData, overview: Overview, captions: Mapping[int, str]) -> tuple[str, str]:
+    """The names of the lanes, and the lanes at full size with a button for each subgraph."""
+    layout = _lay_out(plan, overview, fitted=False)
+    return (
+        _svg(_LABELS, layout.height, 'aria-hidden="true"', _lane_labels(plan, layout)),
+        _svg(
+            layout.width,
+            layout.height,
+            'role="group" aria-label="Subgraphs in run order"',
+            _drawing(plan, overview, layout, captions, live=True),
+        ),
+    )
+
+
+def colour_of(plan: PlanData, device: str) -> str:
+    names = [known.name for known in plan.devices]
+    return _COLOURS[names.index(device) % len(_COLOURS)] if device in names else _NO_DEVICE
+
+
+def edges(links: Iterable[Link]) -> dict[tuple[int, int], list[Link]]:
+    """Links, by the two subgraphs that they join."""
+    found: dict[tuple[int, int], list[Link]] = {}
+    for link in links:
+        found.setdefault((link.writer, link.reader), []).append(link)
+    return found
+
+
+def escape(text: str) -> str:
+    """`text` for HTML or XML, in content or in a quoted attribute."""
+    return html.escape(printable(text))
+
+
+def _lay_out(plan: PlanData, overview: Overview, fitted: bool) -> _Layout:
+    top = 8 + _PADDING + _BRACKET * max((len(site.inside) for site in overview.sites), default=0)
+    lanes = {device.name: top + row * (_BOX + _GUTTER) for row, device in enumerate(plan.devices)}
+    sizes = [len(site.placed) for site in overview.sites]
+    largest = max(sizes, default=1)
+    widths = [_NARROWEST + (_WIDEST - _NARROWEST) * math.sqrt(size / largest) for size in sizes]
+    natural = sum(widths) + _GAP * (len(widths) + 1)
+    scale = _FITTED / natural if fitted or natural < _FITTED else 1
+    boxes, left = [], _GAP * scale
+    for width in widths:
+        boxes.append((left, width * scale))
+        left += (width + _GAP) * scale
+    return _Layout(lanes, boxes, natural * scale, max(lanes.values()) + _BOX + _PADDING + 8)
+
+
+def _svg(width: float, height: float, role: str, parts: list[str]) -> str:
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{height:.0f}" '
+        f'viewBox="0 0 {width:.0f} {height:.0f}" {role} font-size="12" '
+        'font-family="system-ui, Helvetica, Arial, sans-serif">\n' + "\n".join(parts) + "\n</svg>\n"
+    )
+
+
+def _label(x: float, y: float, text: str, room: float, style: str = "faint", anchor: str = "start") -> str:
+    letters = int(room / _LETTER)
+    if letters < min(len(text), 7):
+        return ""
+    look = f'fill="{_INK}" font-weight="600"' if style == "ink" else f'fill="{_FAINT}"'
+    anchored = "" if anchor == "start" else f' text-anchor="{anchor}"'
+    shown = escape(shortened(text, letters))
+    return f'<text class="{style}" x="{x:.1f}" y="{y:.0f}" {look}{anchored}>{shown}</text>'
+
+
+def _lane_labels(plan: PlanData, layout: _Layout) -> list[str]:
+    parts = []
+    for device in plan.devices:
+        top, facts = layout.lanes[device.name], standing(device).replace(" on ", ", on ", 1).split(", ")[:3]
+        first = top + _BOX / 2 + 4 - 7.5 * len([fact for fact in facts if fact])
+        colour = colour_of(plan, device.name)
+        parts += [
+            f'<rect x="8" y="{top:.0f}" width="5" height="{_BOX}" rx="2" fill="{colour}"/>',
+            _label(20, first, device.name, _LABELS - 30, "ink"),
+            *(_label(20, first + 15 * row, fact, _LABELS - 20) for row, fact in enumerate(facts, 1) if fact),
+        ]
+    return parts
+
+
+def _drawing(
+    plan: PlanData, overview: Overview, layout: _Layout, captions: Mapping[int, str], live: bool
+) -> list[str]:
+    lanes = [
+        f'<rect class="lane" y="{top - _PADDING:.0f}" width="{layout.width:.0f}" '
+        f'height="{_BOX + 2 * _PADDING}" rx="6" fill="{_LANE}"/>'
+        for top in layout.lanes.values()
+    ]
+    boxes = [_box(plan, site, layout, captions.get(site.index), live) for site in overview.sites]
+    return [*lanes, *_brackets(overview, layout), *_transfers(overview, layout), *boxes]
+
+
+def _box(plan: PlanData, site: Site, layout: _Layout, caption: str | None, live: bool) -> str:
+    (left, width), top = layout.boxes[site.index], layout.lanes[site.subgraph.device]
+    colour, size = colour_of(plan, site.subgraph.device), count(len(site.placed), "node")
+    title = escape(f"Subgraph {site.index} on {site.subgraph.device}, {size}: {site.ops()}")
+    ops = next((text for n in (3, 2) if len(text := site.ops(n, "")) * _LETTER < width - 12), site.ops(1, ""))
+    button = f' class="box" id="s{site.index}" role="button" tabindex="{-bool(site.index)}"' if live else ""
+    return (
+        f'<g{button}><title>{title}</title><rect x="{left:.1f}" y="{top:.0f}" width="{width:.1f}" '
+        f'height="{_BOX}" rx="{min(5, width / 4):.0f}" fill="{colour}" fill-opacity="0.22" stroke="{colour}" '
+        f'stroke-width="{min(1.5, width / 4):.1f}"/>'
+        + _label(left + 7, top + 17, f"#{site.index}", width - 10, "ink")
+        + _label(left + width - 6, top + 17, caption or "", width - 36, anchor="end") * bool(caption)
+        + _label(left + 7, top + 34, size, width - 10)
+        + _label(left + 7, top + 50, ops, width - 10)
+        + "</g>"
+    )
+
+
+def _transfers(overview: Overview, layout: _Layout) -> list[str]:
+    joined = edges(overview.transfers)
+    weights = {ends: sum(link.type.nbytes for link in links) for ends, links in joined.items()}
+    heaviest = max(weights.values(), default=0) or 1
+    curves, labels = [], []
+    for (writer, reader), links in joined.items():
+        (from_left, from_width), (to_left, to_width) = layout.boxes[writer], layout.boxes[reader]
+        from_top, to_top = (layout.lanes[overview.sites[end].subgraph.device] for end in (writer, reader))
+        x1, x2 = from_left + from_width * 0.75, to_left + to_width * 0.25
+        y1, y2 = (from_top + _BOX, to_top) if from_top < to_top else (from_top, to_top + _BOX)
+        bend = y1 + math.copysign(_GUTTER / 2, y2 - y1)
+        stroke = min(1 + 9 * math.sqrt(weights[writer, reader] / heaviest), from_width / 2, to_width / 2)
+        amount = volume(link.type for link in links)
+        title = escape(f"#{writer} to #{reader}, {amount}: {listing([link.value for link in links], 4)}")
+        curves.append(
+            f'<path class="transfer t{writer} t{reader}" d="M{x1:.1f} {y1:.0f}C{x1:.1f} {bend:.0f} {x2:.1f} '
+            f'{bend:.0f} {x2:.1f} {y2:.0f}" fill="none" stroke="{_FAINT}" stroke-width="{stroke:.1f}" '
+            f'stroke-opacity="{0.55 if reader == writer + 1 else 0.22}"><title>{title}</title></path>'
+        )
+        if reader == writer + 1 and to_width >= 70:
+            labels.append(_label(to_left - 4, y2 + (12 if y1 < y2 else -4), amount, 100, anchor="end"))
+    return curves + labels
+
+
+def _brackets(overview: Overview, layout: _Layout) -> list[str]:
+    """Above the lanes, a line over the subgraphs of each body."""
+    spans: dict[tuple[tuple[str, str], ...], list[int]] = {}
+    for site in overview.sites:
+        for depth in range(len(site.inside)):
+            spans.setdefault(site.inside[: depth + 1], []).append(site.index)
+    parts = []
+    for inside, indices in spans.items():
+        (node, body), y = inside[-1], 2 + _BRACKET * len(inside)
+        left, right = layout.boxes[indices[0]][0], sum(layout.boxes[indices[-1]])
+        parts += [
+            f'<path class="bracket" d="M{left:.1f} {y + 4}v-4H{right:.1f}v4" fill="none" stroke="{_FAINT}"/>',
+            _label(left, y - 4, f"{body} of {node}", right - left),
+        ]
+    return parts

@@ -1,0 +1,164 @@
+"""Version 1 of the dump's JSON, apart from the classes that the reports use. docs/formats.md explains it.
+
+A later release may add a field. It never renames or removes one without a new version.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import Struct, field
+
+FORMAT = "hetero-partitioner dump"
+VERSION = 1
+
+
+class Failure(Struct):
+    error: str
+    message: str
+
+
+class Device(Struct):
+    name: str
+    backend: str
+    emulated: bool
+    float32_as: str
+    precision: str | None
+    memory: int | None
+    nodes: int
+    subgraphs: int
+    bytes_in: int
+    bytes_out: int
+
+
+class Hop(Struct):
+    value: str
+    reader: int | str
+
+
+class Apart(Struct):
+    previous: int
+    path: list[Hop]
+
+
+class Subgraph(Struct):
+    device: str
+    nodes: list[str]
+    inputs: list[str]
+    outputs: list[str]
+    copied: list[str]
+    inside: list[tuple[str, str]]
+    apart: Apart | None
+    file: str | None
+    seconds: float | None
+
+
+class Transfer(Struct):
+    value: str
+    writer: int = field(name="from")
+    reader: int = field(name="to")
+    nbytes: int = field(name="bytes")
+
+
+class Type(Struct):
+    dtype: str | None
+    shape: list[int | str | None] | None
+    kind: str
+
+
+class Verdict(Struct):
+    accepted: bool
+    reason: str
+    cause: str
+    reluctant: bool
+    half: bool
+
+
+class Node(Struct):
+    op: str
+    origin: str
+    device: str
+    cause: str
+    reason: str
+    verdicts: dict[str, Verdict]
+
+
+class Outcome(Struct):
+    op: str
+    kind: str
+    reason: str
+
+
+class Ring(Struct):
+    subgraphs: list[str]
+    isolated: str
+
+
+class Blocker(Struct):
+    label: str
+    device: str
+    cause: str
+    reason: str
+    nodes: list[str]
+    before: int
+    after: int | None
+
+
+class Fix(Struct):
+    flags: str
+    device: str
+    shares: tuple[float, float]
+    subgraphs: tuple[int, int]
+
+
+class SubgraphErrors(Struct):
+    own: float
+    total: float
+
+
+class Fault(Struct):
+    node: str
+    op: str
+    device: str
+    subgraph: int
+    error: float
+    pin: str | None
+    files: list[str]
+    only_rounding: bool
+
+
+class Verification(Struct):
+    ok: bool
+    max_error: float
+    tolerance: float
+    errors: dict[str, float]
+    ties: list[str]
+    random: list[str]
+    subgraphs: dict[int, SubgraphErrors]
+    fault: Fault | None
+
+
+class Dump(Struct):
+    format: str
+    version: int
+    failure: Failure | None
+    strategy: str
+    objective: str
+    lower_bound: int
+    inputs: list[str]
+    outputs: list[str]
+    devices: list[Device]
+    missing: dict[str, str]
+    subgraphs: list[Subgraph]
+    driven: list[str]
+    transfers: list[Transfer]
+    types: dict[str, Type]
+    nodes: dict[str, Node]
+    fates: dict[str, Outcome]
+    control_flow: dict[str, str]
+    rings: list[Ring]
+    notes: list[str]
+    measured: dict[str, Any]
+    blockers: list[Blocker] | None
+    fixes: list[Fix] | None
+    verification: Verification | None

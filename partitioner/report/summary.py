@@ -1,0 +1,139 @@
+"""A plan on one screen."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from affinity import Cause
+from affinity.graph import ValueType
+
+from ..core.plan import ControlStep, PlanData
+from ..core.target import PlannedDevice
+from ..plumbing.table import table
+from ..plumbing.text import count, printable
+from .fallbacks import moved_groups, refused_groups, why_idle
+from .overview import Overview, overview_of, standing, volume
+
+_GROUPS_SHOWN = 8
+_REASON_SHOWN = 160
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one device does in a plan."""
+
+    device: PlannedDevice
+    nodes: int
+    subgraphs: int
+    received: list[ValueType]
+    sent: list[ValueType]
+
+
+def shares(plan: PlanData, overview: Overview) -> list[Share]:
+    """By priority. Copies of constant nodes do not count as nodes."""
+    devices, transfers = [site.subgraph.device for site in overview.sites], overview.transfers
+    return [
+        Share(
+            device,
+            sum(len(site.placed) for site in overview.sites if site.subgraph.device == device.name),
+            devices.count(device.name),
+            [link.type for link in transfers if devices[link.reader] == device.name],
+            [link.type for link in transfers if devices[link.writer] == device.name],
+        )
+        for device in plan.devices
+    ]
+
+
+def headline(plan: PlanData, overview: Overview) -> str:
+    """`120 nodes in 3 subgraphs, the fewest possible for this placement.`"""
+    nodes, subgraphs = sum(len(site.placed) for site in overview.sites), len(overview.sites)
+    line = f"{count(nodes, 'node')} in {count(subgraphs, 'subgraph')}"
+    if subgraphs > plan.lower_bound:
+        return f"{line}; this placement needs at least {plan.lower_bound:,}."
+    return f"{line}, the fewest possible for this placement." if subgraphs > 1 else f"{line}."
+
+
+def device_rows(plan: PlanData, overview: Overview) -> list[list[str]]:
+    """The table of devices, with its header."""
+    found = shares(plan, overview)
+    total = sum(share.nodes for share in found) or 1
+    rows = [["Device", "Nodes", "Share", "Subgraphs", "Bytes in", "Bytes out"]]
+    for share in found:
+        facts = standing(share.device)
+        name = f"{share.device.name} ({facts})" if facts else share.device.name
+        percent = f"{share.nodes / total:.1%}"
+        rows.append(
+            [
+                name,
+                f"{share.nodes:,}",
+                percent,
+                f"{share.subgraphs:,}",
+                volume(share.received),
+                volume(share.sent),
+            ]
+        )
+    return rows
+
+
+def remarks(plan: PlanData, overview: Overview) -> list[str]:
+    """Missing and idle devices, control flow, and the plan's own notes."""
+    lines = [f"{name} is not on this machine: {reason}" for name, reason in plan.missing.items()]
+    used = {site.subgraph.device for site in overview.sites}
+    lines += [f"{d.name} got no node: {why_idle(plan, d.name)}" for d in plan.devices if d.name not in used]
+    driven = Counter(s.op for part in plan.walk() for s in part.steps if isinstance(s, ControlStep))
+    lines += [
+        f"The host drives {count(n, f'{op} node')}, with a plan for each body" for op, n in driven.items()
+    ]
+    if any(not link.type.static for link in overview.transfers):
+        lines.append("Sizes with + depend on the inputs; each dynamic dimension counts as 1")
+    lines += dict.fromkeys(note for part in plan.walk() for note in part.notes)
+    return [line if line.endswith(".") else f"{line}." for line in lines]
+
+
+def summarise(plan: PlanData) -> str:
+    """For each device its nodes, subgraphs and bytes crossing; then what fell back and why, and notes.
+
+    Reads only the plan's own data, so it opens neither the model nor a device.
+    """
+    overview = overview_of(plan)
+    sections = [
+        [headline(plan, overview)],
+        table(device_rows(plan, overview), right=range(1, 6)),
+        *_fallbacks(plan),
+    ]
+    if notes := remarks(plan, overview):
+        sections.append(["Notes:", *(f"  {printable(note)}" for note in notes)])
+    return "\n\n".join("\n".join(section) for section in sections)
+
+
+def _fallbacks(plan: PlanData) -> list[list[str]]:
+    sections, refused = [], refused_groups(plan)
+    for device in plan.devices:
+        rows = [
+            (
+                len(g.nodes),
+                g.op,
+                g.reason if g.cause in (Cause.SUPPORT, Cause.PROFILE) else f"{g.cause}: {g.reason}",
+            )
+            for g in refused
+            if g.device == device.name
+        ]
+        sections += _section(f"Fell back from {device.name}:", rows)
+    moved = [(len(g.nodes), f"on {g.device}", f"{g.cause}: {g.reason}") for g in moved_groups(plan)]
+    return sections + _section("Placed against the order of devices:", moved)
+
+
+def _section(title: str, groups: list[tuple[int, str, str]]) -> list[list[str]]:
+    rows = [
+        [f"{nodes:,}", what, shortened(why, _REASON_SHOWN)] for nodes, what, why in groups[:_GROUPS_SHOWN]
+    ]
+    if rest := groups[_GROUPS_SHOWN:]:
+        rows.append(
+            [f"{sum(group[0] for group in rest):,}", "more", f"in {count(len(rest), 'smaller group')}"]
+        )
+    return [[printable(title), *table(rows, right=[0], indent="  ")]] if rows else []
+
+
+def shortened(text: str, most: int) -> str:
+    """`text` on one line of at most so many characters."""
+    text = " ".join(text.split())
+    return text if len(text) <= most else f"{text[: most - 3]}..."

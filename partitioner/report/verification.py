@@ -1,0 +1,289 @@
+"""Holding a plan against the unsplit model, and finding the first node that makes its result wrong."""
+
+from __future__ import annotations
+
+import math
+import os
+import shlex
+from bisect import bisect_left
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from runtime import Refusal
+
+from ..compile.extractor import SubmodelExtractor
+from ..compile.program import CompiledProgram
+from ..core.errors import OptionError
+from ..core.plan import PlanData, Subgraph
+from ..core.problem import HOST
+from ..model.array_files import write_arrays
+from ..model.generated_inputs import full_sample
+from ..model.reference import Reference
+from ..passes.context import Context
+from ..plumbing import progress
+from ..plumbing.table import table
+from ..plumbing.text import listing, printable
+from ..verify.error import relative_error
+from ..verify.error_meter import ErrorMeter, Unit, units_in_run_order
+
+FULL, REDUCED = 1e-3, 1e-2
+"""The bound for a plan that has no tolerance: in full precision, and with a device that computes in half."""
+_ROUNDING = 1e-5
+
+
+@dataclass(frozen=True)
+class SubgraphErrors:
+    own: float
+    """On the reference's own inputs."""
+    total: float
+    """In the real run, with what it inherits."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    node: str
+    op: str
+    device: str
+    subgraph: int
+    error: float
+    """Of the outputs, once this node and those before it are on their devices."""
+    pin: str | None
+    """`NODE=DEVICE`, if another listed device takes the node."""
+    files: tuple[str, ...] = ()
+    only_rounding: bool = False
+    """Alone, on the reference's inputs, the node is right but for rounding."""
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What `Plan.verify` found. Print it for the whole story."""
+
+    tolerance: float
+    errors: Mapping[str, float]
+    """For each output."""
+    ties: tuple[str, ...] = ()
+    """Nodes that chose otherwise than the reference, by a near tie. The reference followed their choice."""
+    random: tuple[str, ...] = ()
+    """Nodes that draw random numbers, and are not comparable. The reference was handed their draws."""
+    subgraphs: Mapping[int, SubgraphErrors] = field(default_factory=dict)
+    fault: Fault | None = None
+
+    @property
+    def max_error(self) -> float:
+        return max(self.errors.values(), default=0.0)
+
+    @property
+    def ok(self) -> bool:
+        return self.max_error <= self.tolerance
+
+    @property
+    def culprit(self) -> str | None:
+        return self.fault.node if self.fault else None
+
+    def brief(self) -> str:
+        verdict = "OK: the error is {:.2g}, within" if self.ok else "MISMATCH: the error is {:.2g}, above"
+        lines = [f"{verdict.format(self.max_error)} the tolerance of {self.tolerance:g}."]
+        if self.ties:
+            lines.append(f"A near tie reorders {listing(self.ties)}. That is no fault, and is not counted.")
+        if self.random:
+            lines.append(
+                f"Not comparable, since random: {listing(self.random)}. The reference got the same draws."
+            )
+        if fault := self.fault:
+            lines.append(
+                f"The first node that diverges is {fault.node!r} ({fault.op}) on {fault.device}, in subgraph "
+                f"{fault.subgraph}. With it the error becomes {fault.error:.2g}."
+            )
+            lines.append(
+                f"Avoid it with: --pin {shlex.quote(fault.pin)}"
+                if fault.pin
+                else "No other listed device takes it."
+            )
+            if fault.only_rounding:
+                lines.append(
+                    "Alone, that node is right but for rounding. Either its device is wrong only where it "
+                    "fuses it, or the model magnifies any rounding, and then no single pin helps."
+                )
+            lines += [f"It is written with its inputs to {', '.join(fault.files)}."] if fault.files else []
+        return "\n".join(map(printable, lines))
+
+    def __str__(self) -> str:
+        parts = [
+            self.brief(),
+            "\n".join(table([["Output", "Error"], *([n, f"{e:.2g}"] for n, e in self.errors.items())], [1])),
+        ]
+        if worst := sorted(self.subgraphs, key=lambda index: -self.subgraphs[index].own)[:10]:
+            rows = (
+                [str(i), f"{self.subgraphs[i].own:.2g}", f"{self.subgraphs[i].total:.2g}"]
+                for i in sorted(worst)
+            )
+            parts.append("\n".join(table([["Subgraph", "Own error", "With inherited"], *rows], [0, 1, 2])))
+        return "\n\n".join(parts)
+
+
+def verify(
+    plan: PlanData,
+    context: Context,
+    inputs: Any = None,
+    tolerance: float | None = None,
+    folder: str | os.PathLike[str] | None = None,
+    always_by_subgraph: bool = False,
+) -> Verification:
+    """One run of each if they agree. Else one compile for each subgraph, and O(log nodes) more."""
+    if tolerance is not None and not tolerance >= 0:
+        raise OptionError(f"tolerance is {tolerance!r}. Give a relative error, such as 1e-3.")
+    if tolerance is None:
+        used = {subgraph.device for subgraph in plan.subgraphs}
+        reduced = any(d.name in used and (d.precision or d.float32_as != "float32") for d in plan.devices)
+        tolerance = plan.options.tolerance or (REDUCED if reduced else FULL)
+    sample = full_sample(plan.model, inputs)
+    meter = ErrorMeter(plan.problem, context.build, [sample], tolerance)
+    built = meter.build(plan)
+    progress.report("Comparing with the unsplit model")
+    got = meter.run(built, sample)
+    compared, graph = meter.compare(sample, got), meter.reference.graph
+    random = tuple({graph.names[graph.producer[graph.value_ids[name]]]: None for name in meter.draws})
+    report = Verification(tolerance, compared.errors, compared.ties, random)
+    if report.ok and not always_by_subgraph:
+        return report
+    search = _FaultSearch(built, meter, context, sample)
+    report = replace(report, subgraphs=search.by_subgraph())
+    return report if report.ok else replace(report, fault=search.fault(report.max_error, folder))
+
+
+class _FaultSearch:
+    """Looks into one compiled plan on one sample."""
+
+    def __init__(
+        self, built: CompiledProgram, meter: ErrorMeter, context: Context, sample: Mapping[str, Any]
+    ) -> None:
+        self.built, self.plan, self.meter, self.sample = built, built.plan, meter, sample
+        self.backends, self.extractor = context.backends, SubmodelExtractor(built.plan)
+        self.reference = (
+            meter.reference if meter.reference.model is self.plan.model else Reference(self.plan.model)
+        )
+        """Runs the plan's own model, which has the values that rules have added."""
+
+    def by_subgraph(self) -> dict[int, SubgraphErrors]:
+        plan = self.plan
+        crossing = [name for step in plan.steps for name in step.outputs]
+        got = self.meter.run(self.built, self.sample, crossing)
+        followed = {
+            n: v
+            for n, v in self.meter.compare(self.sample, got).followed.items()
+            if n in plan.graph.value_ids
+        }
+        expected = {**self.sample, **dict(zip(crossing, self.reference.run(followed, crossing), strict=True))}
+        given = {plan.graph.producer[plan.graph.value_ids[name]] for name in followed}
+        found = {}
+        for index, step in enumerate(plan.subgraphs):
+            if step in plan.steps:
+                progress.report("Running each subgraph on the reference's values", index, len(plan.subgraphs))
+                nodes = self.extractor.nodes(step)
+                # A subgraph that holds a random node or a near tie has no error of its own.
+                own = self._own_error(step, nodes, expected) if given.isdisjoint(nodes) else math.nan
+                found[index] = SubgraphErrors(
+                    own, max(relative_error(got[n], expected[n]) for n in step.outputs)
+                )
+        return found
+
+    def _own_error(self, step: Subgraph, nodes: Unit, expected: Mapping[str, Any]) -> float:
+        part, backend = (
+            self.extractor.part(step.device, nodes),
+            self.backends.of(self.extractor.target(step.device)),
+        )
+        try:
+            results = backend.compile(part, self.extractor.options(step)).run(
+                [expected[p.name] for p in part.inputs]
+            )
+        except (Refusal, RuntimeError):
+            return math.inf
+        return relative_error(results, [expected[port.name] for port in part.outputs])
+
+    def fault(self, error: float, folder: Any) -> Fault | None:
+        """Find the first node that diverges by its effect on the outputs: a saturated mask does no harm."""
+        plan, graph = self.plan, self.plan.graph
+        units = [unit for step in units_in_run_order(plan) for unit in step]
+        threshold = max(self.meter.tolerance, min(error, 1.0) / 4)
+        effects = {len(units) - 1: error}
+
+        def diverges(last: int) -> bool:
+            progress.report(f"Looking for the first node that diverges: test {len(effects)}")
+            effects[last] = self.meter.effect(plan, units[: last + 1], self.sample)
+            return effects[last] > threshold
+
+        if not units:
+            return None
+        if wrong_rule := self._wrong_rule(threshold):
+            return wrong_rule
+        last = bisect_left(range(len(units) - 1), True, key=diverges)
+        unit, name = units[last], graph.names[units[last][0]]
+        placement = plan.placements[name]
+        device, verdicts = placement.decision.device, zip(plan.devices, placement.verdicts, strict=True)
+        others = [other.name for other, verdict in verdicts if other.name != device and verdict.accepted]
+        home = self._home(name)
+        only_rounding = (
+            home >= 0 and self._own_error(plan.subgraphs[home], unit, self._around(unit)) < _ROUNDING
+        )
+        files = self._write_case(device, unit, Path(folder)) if folder else ()
+        pin = f"{name}={others[-1]}" if others else None
+        return Fault(name, placement.op, device, home, effects[last], pin, files, only_rounding)
+
+    def _wrong_rule(self, threshold: float) -> Fault | None:
+        """Find the first rewritten node whose replacement gives another result even on the reference."""
+        plan, before = self.plan, self.meter.reference
+        if before is self.reference or (error := self.meter.effect(plan, [], self.sample)) <= threshold:
+            return None
+        rewrites = {
+            rewrite.node: rewrite for rewrite in plan.problem.rewrites if rewrite.replacement is not None
+        }
+        for node in (node for node in before.graph.placed if before.graph.names[node] in rewrites):
+            name, (read, written) = (
+                before.graph.names[node],
+                map(before.graph.names_of, before.graph.boundary([node])),
+            )
+            given = {
+                n: v
+                for n, v in zip(read, before.run(self.sample, read), strict=True)
+                if n in plan.graph.value_ids
+            }
+            if (
+                relative_error(self.reference.run(given, written), before.run(self.sample, written))
+                > _ROUNDING
+            ):
+                rewrite, device = rewrites[name], plan.affinity.get(name, "")
+                pin = None if rewrite.needed else f"{name}={plan.devices[-1].name}"
+                home = max(map(self._home, plan.model.provenance.parts_of(name)))
+                return Fault(
+                    name, f"{before.graph.ops[node]}, rewritten by {rewrite.rule}", device, home, error, pin
+                )
+        return None
+
+    def _home(self, name: str) -> int:
+        return next(
+            (index for index, subgraph in enumerate(self.plan.subgraphs) if name in subgraph.nodes), -1
+        )
+
+    def _around(self, unit: Unit) -> dict[str, Any]:
+        """Return the reference's values that enter and leave some nodes."""
+        names = [name for side in self.plan.graph.boundary(unit) for name in self.plan.graph.names_of(side)]
+        return dict(zip(names, self.reference.run(self.sample, names), strict=True))
+
+    def _write_case(self, device: str, unit: Unit, folder: Path) -> tuple[str, ...]:
+        model, values = self.plan.model, self._around(unit)
+        part = (
+            model.cut(unit, *model.graph.boundary(unit))
+            if device == HOST
+            else self.extractor.part(device, unit)
+        )
+        folder.mkdir(parents=True, exist_ok=True)
+        files = [
+            model.write(part, folder / "culprit"),
+            folder / "culprit-inputs.npz",
+            folder / "culprit-expected.npz",
+        ]
+        for path, ports in zip(files[1:], (part.inputs, part.outputs), strict=True):
+            write_arrays(path, {port.name: values[port.name] for port in ports})
+        return tuple(map(str, files))

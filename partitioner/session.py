@@ -1,0 +1,153 @@
+"""A compiled plan that is ready to run. Every front is an adapter over a session."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from runtime import Unavailable
+from runtime.executor.context import Call
+from runtime.executor.program import StepHook
+from runtime.tensors import owned
+
+from .compile.program import CompiledProgram
+from .core.errors import DeviceError, InputError, OptionError
+from .core.model import UNSET, ports
+from .core.plan import PlanData
+from .driver import Driver
+from .model.signature import Signature
+
+
+class Span(NamedTuple):
+    """The time of one step, or of the transfer that leads to it. A step past the last is the caller."""
+
+    step: int
+    transfer: bool
+    start: float
+    end: float
+    counters: list[Any] | None = None
+    """The runtime's own records of the step's nodes, if it keeps any."""
+
+
+class SessionState:
+    """The variables of a stateful model, for one caller. Runs replace the values and never change them."""
+
+    def __init__(self, initial: Mapping[str, Any]) -> None:
+        self._initial, self.values, self.lock = initial, dict(initial), threading.Lock()
+
+    @property
+    def names(self) -> list[str]:
+        """The model's own variables, without the flags that tell whether one is still to be initialised."""
+        flags = {name + UNSET for name in self._initial}
+        return [name for name in self._initial if name not in flags]
+
+    def set(self, name: str, array: np.ndarray) -> None:
+        initial = self._initial[name]
+        if array.ndim != initial.ndim:
+            raise InputError(f"Variable {name!r} has rank {initial.ndim}, not {array.ndim}. Reshape it.")
+        self.values[name] = array.astype(initial.dtype)
+        if name + UNSET in self.values:
+            self.values[name + UNSET] = np.array(False)
+
+    def reset(self, name: str | None = None) -> None:
+        """Give one variable, or all of them, the initial value."""
+        with self.lock:
+            self.values |= {
+                k: v for k, v in self._initial.items() if name is None or k in (name, name + UNSET)
+            }
+
+
+class Session:
+    """Runs a program with typed ports, defaults for inputs, state and profiling, from any thread."""
+
+    def __init__(self, program: CompiledProgram) -> None:
+        self.program, self.plan = program, program.plan
+        model, graph = self.plan.model, self.plan.graph
+        self.signature = Signature(model)
+        self.required_inputs = ports(graph, [v for v in graph.given_inputs if not model.has_default(v)])
+        self.outputs = ports(graph, graph.outputs[: len(graph.outputs) - len(graph.states)])
+        self._initial = {state.name: model.constant(state.read) for state in graph.states}
+        self._defaults = [
+            (at, model.constant(v)) for at, v in enumerate(graph.given_inputs) if model.has_default(v)
+        ]
+        self.executables: list[Any] = [step.executable for step in program.program.schedule.steps]
+        """What runs each step."""
+
+    @classmethod
+    def open(
+        cls, plan: PlanData, driver: Driver, executor: str = "local", address: str | None = None
+    ) -> Session:
+        """Compile a plan in this process, or in Ray actors on the cluster at `address`."""
+        if executor not in ("local", "ray") or (address is not None and executor != "ray"):
+            raise OptionError(
+                f"executor is {executor!r}. Use 'local', or 'ray', which alone takes an address."
+            )
+        if executor == "local":
+            return cls(driver.compile(plan))
+        from .devices.ray import RayBackends
+
+        try:
+            used = {plan.problem.target(subgraph.device) for subgraph in plan.subgraphs}
+            backends = RayBackends(
+                address, sorted(used, key=plan.problem.targets.index), bool(plan.graph.states)
+            )
+            return cls(Driver(backends).compile(plan))  # Without the cache, whose code is for this machine.
+        except Unavailable as error:
+            raise DeviceError(
+                f"The plan cannot run on this Ray cluster: {str(error).rstrip('.')}. "
+                "Add a node that has what is missing, or change the devices' resources."
+            ) from error
+
+    def new_state(self) -> SessionState:
+        return SessionState(self._initial)
+
+    def with_defaults(self, values: list[Any]) -> list[Any]:
+        """Take over a value for each of `required_inputs`, and return one for each input."""
+        for position, default in self._defaults:
+            values.insert(position, default)
+        return values
+
+    def run(self, values: Sequence[Any], state: SessionState, hook: StepHook | None = None) -> list[Any]:
+        """Return the outputs for a value for each input, unchecked. Runs that share variables take turns."""
+        if not self._initial:
+            return self.program.run(values, hook)
+        with state.lock:
+            results = self.program.run([*values, *state.values.values()], hook)
+            state.values = dict(zip(self._initial, results[len(self.outputs) :], strict=True))
+        return results[: len(self.outputs)]
+
+    def map(
+        self, items: Iterable[Sequence[Any]], state: SessionState, in_flight: int | None
+    ) -> Iterator[list[Any]]:
+        """Yield the outputs for each item in order, while each device works on another item."""
+        # Copies, since a generator may fill the same array again while its item is still in flight.
+        copies = ([owned(value) for value in item] for item in items)
+        ahead = 1 if self._initial else in_flight or 2 * len(self.program.device_locks) or 1
+        return self.program.map(lambda values, hook: self.run(values, state, hook), copies, ahead)
+
+    def profile(
+        self, values: Sequence[Any], state: SessionState, hook: StepHook | None = None
+    ) -> tuple[list[Any], list[Span]]:
+        """Run once, and also return the spans. All the time between two steps counts as transfer."""
+        spans: list[Span] = []
+        started = time.perf_counter()
+
+        def timed(call: Call) -> None:
+            start = time.perf_counter()
+            hook(call) if hook else call.run()
+            if call.kind == "subgraph":
+                end, counters = time.perf_counter(), getattr(self.executables[call.step], "counters", None)
+                spans.append(Span(call.step, True, spans[-1].end if spans else started, start))
+                spans.append(Span(call.step, False, start, end, counters and counters()))
+
+        results = self.run(values, state, timed)
+        last = Span(len(self.executables), True, spans[-1].end if spans else started, time.perf_counter())
+        return results, [*spans, last]
+
+    def profile_sample(self, sample: Mapping[str, Any]) -> tuple[list[Any], list[Span]]:
+        """Profile one run from the initial state, on a sample that has a value for each input."""
+        return self.profile([sample[name] for name in self.signature.types], self.new_state())

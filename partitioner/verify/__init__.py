@@ -1,0 +1,1 @@
+"""Compares a plan's results with those of the unsplit model."""

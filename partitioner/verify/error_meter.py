@@ -1,0 +1,142 @@
+"""The error of whole plans, and of plans in which only some nodes are on their devices."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections import deque
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from affinity import Cause, Claim, Decision, Verdict
+from affinity.claims import claims_on_each
+from affinity.graph import Graph
+
+from ..compile.extractor import SubmodelExtractor
+from ..compile.program import CompiledProgram
+from ..core.device import Device
+from ..core.errors import PartitionerWarning, RunError
+from ..core.model import Model
+from ..core.options import Options
+from ..core.plan import ControlStep, PlanData
+from ..core.problem import HOST, Problem
+from ..core.target import Target
+from ..model.reference import Reference
+from ..planning.solve import solve
+from .compare import Comparison, compare
+from .random_ops import random_values
+from .ties import choices
+
+Unit = Sequence[int]
+Build = Callable[[PlanData, Sequence[str]], CompiledProgram]
+"""Compiles a plan, with any fallback, so that it also gives the named values."""
+
+_REFERENCE = "the reference"
+_YES, _NO = Verdict(True, "it takes what is left"), Verdict(False, "it is not under test")
+
+
+class ErrorMeter:
+    """Measures the errors of one model's plans. Each sample has a value for each input of the graph."""
+
+    def __init__(
+        self, problem: Problem, build: Build, samples: Sequence[Mapping[str, Any]], tolerance: float
+    ) -> None:
+        self.reference = Reference(_without_rules(problem))
+        self.samples, self.tolerance, self._build = samples, tolerance, build
+        self.draws = random_values(self.reference, samples[0])
+        """The values of random nodes. The reference is handed those of each run."""
+        self._recent: deque[CompiledProgram] = deque(maxlen=3)
+
+    def build(self, plan: PlanData, also: Sequence[str] = ()) -> CompiledProgram:
+        """Compile a plan. The last few stay alive, so that the next can reuse their subgraphs."""
+        self._recent.append(self._build(plan, also))
+        return self._recent[-1]
+
+    def run(
+        self, built: CompiledProgram, sample: Mapping[str, Any], also: Collection[str] = ()
+    ) -> dict[str, Any]:
+        """Run a plan, and return its outputs, its choices, its random values and `also`, by name."""
+        wanted = dict.fromkeys([*choices(self.reference.graph), *self.draws, *also])
+        if extra := [name for name in wanted if name not in built.plan.outputs]:
+            built = self.build(built.plan, extra)
+        plan = built.plan
+        results = built.run([sample[name] for name in plan.inputs])
+        return {
+            name: _as_declared(plan.graph, name, value)
+            for name, value in zip(plan.outputs, results, strict=True)
+        }
+
+    def compare(self, sample: Mapping[str, Any], got: Mapping[str, Any]) -> Comparison:
+        return compare(
+            self.reference, {**sample, **{name: got[name] for name in self.draws}}, got, self.tolerance
+        )
+
+    def errors(self, built: CompiledProgram) -> list[float]:
+        """One for each sample."""
+        return [self.compare(sample, self.run(built, sample)).error for sample in self.samples]
+
+    def effect(self, plan: PlanData, units: Sequence[Unit], sample: Mapping[str, Any]) -> float:
+        """The error of the outputs if only `units` run as planned, and the reference does the rest."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", PartitionerWarning)
+            try:
+                return self.compare(sample, self.run(self.build(self._only(plan, units)), sample)).error
+            except RunError:
+                return math.inf
+
+    def _only(self, plan: PlanData, units: Sequence[Unit]) -> PlanData:
+        problem, graph, capabilities = plan.problem, plan.graph, self.reference.backend.capabilities
+        homes = {node: plan.placements[graph.names[node]].decision.device for unit in units for node in unit}
+        claims = [Claim(_REFERENCE, tuple(graph.names), _YES)]
+        for device in problem.devices:
+            verdicts = problem.verdicts(device)
+            changed = {node: _NO for node in graph.placed if homes.get(node) != device}
+            changed |= {
+                n: replace(verdicts[n], last_resort=False)
+                for n in homes
+                if n not in changed and verdicts[n].last_resort
+            }
+            claims += claims_on_each(device, graph, changed)
+        name = capabilities.name
+        reference = Target(_REFERENCE, _REFERENCE, Device(_REFERENCE, name), name, {}, False, capabilities)
+        return solve(
+            replace(
+                problem.with_claims(claims),
+                targets=(*problem.targets, reference),
+                options=Options(),
+                original=None,
+                preferred={
+                    n: Decision(home, Cause.PIN, "it is under test")
+                    for n, home in homes.items()
+                    if home != HOST
+                },
+                bodies={node: held for node, held in problem.bodies.items() if homes.get(node) == HOST},
+            )
+        )
+
+
+def _without_rules(problem: Problem) -> Model:
+    """Return the model as it was before any rule changed it, so that a wrong rule shows as an error."""
+    lowerings = [rewrite for rewrite in problem.rewrites if rewrite.replacement is None]
+    if problem.original is None or len(lowerings) == len(problem.rewrites):
+        return problem.model
+    return problem.original.apply(lowerings)
+
+
+def _as_declared(graph: Graph, name: str, value: Any) -> Any:
+    """Return a value that crossed in half precision in the model's own type."""
+    halved = graph.types[graph.value_ids[name]].dtype == "float32" and isinstance(value, np.ndarray)
+    return value.astype(np.float32, copy=False) if halved else value
+
+
+def units_in_run_order(plan: PlanData) -> list[list[Unit]]:
+    """For each step, the pieces that it can be cut into."""
+    extractor = SubmodelExtractor(plan)
+    ids = extractor.graph.node_ids
+    return [
+        [[ids[step.node]]] if isinstance(step, ControlStep) else [*extractor.units(step)]
+        for step in plan.steps
+    ]

@@ -1,0 +1,126 @@
+"""The backend for any OpenVINO device."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import openvino as ov
+
+from ...contract import Backend, Capabilities, CompileOptions, Refusal, Submodel
+from ...messages import plain_words
+from .blame import blamed, nodes_behind
+from .defects import ON_ANY_DEVICE, ON_THE_CPU
+from .executable import OvExecutable
+from .read import check_ports, read
+
+_KINDS = ("CPU", "GPU", "NPU")
+_FLOAT_NAMES = {"f16": "float16", "bf16": "bfloat16"}
+_PRECISION, _MODE = "INFERENCE_PRECISION_HINT", "EXECUTION_MODE_HINT"
+
+
+class OvBackend(Backend):
+    """One device of one `openvino.Core`. It takes ONNX and OpenVINO submodels."""
+
+    def __init__(
+        self, core: ov.Core, device: str, options: Mapping[str, Any], allow_low_precision: bool
+    ) -> None:
+        self._core, self._device = core, device
+        self._properties = frozenset(core.get_property(device, "SUPPORTED_PROPERTIES"))
+        kind = next((kind for kind in _KINDS if kind in device), "NPU")
+        self._config = dict(options)
+        if not allow_low_precision and kind != "NPU" and _PRECISION not in options and _MODE not in options:
+            # ACCURACY keeps each node's own type, and stops the quantising of activations on the fly.
+            exact = {_MODE: "ACCURACY"} | ({_PRECISION: "f32"} if kind == "CPU" else {})
+            self._config |= {key: value for key, value in exact.items() if key in self._properties}
+        if options and not allow_low_precision:  # A wrong option is the device's fault, not some node's.
+            value = ov.opset13.parameter([1], ov.Type.f32)
+            core.compile_model(ov.Model([ov.opset13.relu(value)], [value]), device, self._config)
+        float32_as = "float16" if kind == "NPU" else self._float32_as()
+        self.capabilities = Capabilities(
+            name=f"OV:{device}",
+            kind=kind,
+            hardware=str(self._property("FULL_DEVICE_NAME") or device).strip(),
+            version=ov.__version__.partition("-")[0],
+            formats=("onnx", "openvino"),
+            float32_as=float32_as,
+            wide_types=False,
+            memory=self._property(f"{kind}_DEVICE_TOTAL_MEM_SIZE"),
+            needs_rank=True,
+            reference_for=("openvino",) if device == "CPU" and float32_as == "float32" else (),
+            defects=ON_ANY_DEVICE + ON_THE_CPU * (kind == "CPU"),
+        )
+
+    def query(self, submodel: Submodel) -> None:
+        model, _weights = read(self._core, submodel)
+        try:
+            claimed = self._core.query_model(model, self._device, self._config)
+        except RuntimeError as error:
+            raise blamed(error, submodel) from error
+        absent = [
+            op
+            for op in model.get_ops()
+            if op.friendly_name not in claimed
+            and op.get_type_name() not in ("Constant", "Parameter", "Result")
+        ]
+        if not absent:
+            return
+        # The answer also omits what the device optimises away. Only compiling tells the two apart.
+        try:
+            self._compile(model, submodel, self._config)
+        except Refusal as refusal:
+            suspects = nodes_behind(absent, submodel)
+            if len(suspects) == 1 and not refusal.nodes and not refusal.out_of_memory:
+                refusal.nodes = tuple(suspects)
+            raise
+
+    def compile(self, submodel: Submodel, options: CompileOptions) -> OvExecutable:
+        model, weights = read(self._core, submodel)
+        compiled = self._compile(model, submodel, self._tuned(options, submodel.format))
+        if weights:
+            from ...onnx_model import let_go_of_pages
+
+            let_go_of_pages()  # The device has made its own, repacked copy of most.
+        return OvExecutable(compiled, submodel, weights, self._counts(compiled))
+
+    def restore(self, blob: bytes, ports: Submodel, options: CompileOptions) -> OvExecutable:
+        content = np.frombuffer(blob, np.uint8)  # The compiled model goes on reading its weights there.
+        tensor = ov.Tensor(content, content.shape, ov.Type.u8)
+        try:
+            compiled = self._core.import_model(tensor, self._device, self._tuned(options, ports.format))
+        except RuntimeError as error:
+            raise Refusal(plain_words(error)) from error
+        return OvExecutable(compiled, ports, [content], self._counts(compiled))
+
+    def _counts(self, compiled: ov.CompiledModel) -> bool:
+        return "PERF_COUNT" in self._properties and compiled.get_property("PERF_COUNT") in (True, "YES")
+
+    def _tuned(self, options: CompileOptions, model_format: str) -> dict[str, Any]:
+        config: dict[str, Any] = {}
+        if options.chained and not options.overlapped and self.capabilities.kind == "CPU":
+            # All pieces then share one executor and its warm threads, as they do under HETERO.
+            config["EXCLUSIVE_ASYNC_REQUESTS"] = True
+        config |= self._config
+        if options.profile:
+            config["PERF_COUNT"] = True
+        if options.half and self.capabilities.kind != "NPU":
+            # An ONNX submodel has the precision in its types already.
+            hints = {name: hint for hint, name in _FLOAT_NAMES.items()}
+            config[_PRECISION] = "dynamic" if model_format == "onnx" else hints[options.half]
+        return config
+
+    def _compile(self, model: ov.Model, submodel: Submodel, config: Mapping[str, Any]) -> ov.CompiledModel:
+        try:
+            compiled = self._core.compile_model(model, self._device, config)
+        except (RuntimeError, MemoryError) as error:
+            raise blamed(error, submodel) from error
+        check_ports(compiled, submodel)
+        return compiled
+
+    def _property(self, key: str) -> Any:
+        return self._core.get_property(self._device, key) if key in self._properties else None
+
+    def _float32_as(self) -> str:
+        hint = self._config.get(_PRECISION)
+        if hint is None and "ACCURACY" not in str(self._config.get(_MODE)):
+            hint = self._property(_PRECISION)
+        return _FLOAT_NAMES.get(hint.get_type_name() if isinstance(hint, ov.Type) else str(hint), "float32")

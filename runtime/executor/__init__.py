@@ -1,0 +1,1 @@
+"""Runs compiled submodels as one program."""

@@ -1,0 +1,56 @@
+"""Compiled submodels stitched into one executable: a flat list of calls over numbered slots."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .context import Call, ExecutionContext
+from .schedule import Schedule
+
+StepHook = Callable[[Call], Any]
+"""Makes a call in place of the executor, to time it, to wait for its device or to give up."""
+
+
+class StepFailure(Exception):
+    """The step at `index` raised the exception that is the cause of this one."""
+
+    def __init__(self, index: int, error: Exception) -> None:
+        super().__init__(str(error))
+        self.index = index
+
+
+class Program:
+    """Runs a schedule's steps in order. Each slot holds the value that its port describes.
+
+    It is safe from several threads: each call in flight has a lane of its own, with its own buffers.
+    Inputs are only read, and results are the caller's.
+    """
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self._idle: list[ExecutionContext] = []
+
+    def release(self) -> None:
+        """Drop the buffers of the lanes that are idle. The next run makes new ones."""
+        self._idle.clear()
+
+    def run(self, inputs: Sequence[Any], hook: StepHook | None = None) -> list[Any]:
+        """Outputs by position. Raises `StepFailure`, or what `hook` raises that is no `Exception`."""
+        try:
+            context = self._idle.pop()
+        except IndexError:
+            context = ExecutionContext(self.schedule)
+        context.take(inputs)
+        try:
+            if hook is None:
+                for call in context.quickest:
+                    call.run()
+            else:
+                for call in context.calls:
+                    hook(call)
+        except Exception as error:  # A lane that failed is dropped, with whatever it holds.
+            raise StepFailure(getattr(error, "step", call.step), error) from error
+        results = context.give()
+        self._idle.append(context)
+        return results

@@ -1,0 +1,144 @@
+"""All that can be settled about a run before it starts: lifetimes, buffers and where values stay."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..contract import Bindable, DeviceResident, Executable, Port
+from ..tensors import is_plain, numpy_type
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Integers at these input positions must be below `limit` in size, or the call goes to `fallback`."""
+
+    positions: tuple[int, ...]
+    limit: int
+    fallback: Callable[[int], Executable]
+    """Is told the position at fault."""
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """An executable, and the slots that it reads and writes."""
+
+    executable: Executable
+    device: str
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    guard: Guard | None = None
+
+    @property
+    def memory(self) -> Hashable:
+        """Where it can leave values, or None for the host alone."""
+        return self.executable.memory if isinstance(self.executable, DeviceResident) else None
+
+
+class Schedule:
+    """Shared by the lanes of a program, and never changed. Built in O(steps' ports * buffers)."""
+
+    def __init__(
+        self,
+        ports: Sequence[Port],
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        constants: Mapping[int, Any],
+        steps: Sequence[Step],
+    ) -> None:
+        self.ports, self.inputs, self.outputs, self.constants, self.steps = (
+            ports,
+            inputs,
+            outputs,
+            constants,
+            steps,
+        )
+        self.stages = _stages(steps)
+        """Runs of steps that need nothing of each other and are on different devices."""
+        self.bound = [len(steps) > 1 and self._can_bind(step) for step in steps]
+        """A lone step works on the caller's arrays, which saves it two copies."""
+        self.resident, self.on_host = self._whereabouts()
+        self.dying = self._lifetimes()
+        self.block_of, self.block_bytes = self._blocks()
+
+    def _can_bind(self, step: Step) -> bool:
+        ports = [self.ports[slot] for slot in (*step.inputs, *step.outputs)]
+        return isinstance(step.executable, Bindable) and all(
+            port.type.static and is_plain(port.type.dtype) and nbytes(port) for port in ports
+        )
+
+    def _whereabouts(self) -> tuple[dict[int, Hashable], set[int]]:
+        """The memory of each value that stays on its device, and the values that the host needs."""
+        written_in: dict[int, Hashable] = {}
+        resident: dict[int, Hashable] = {}
+        on_host = set(self.outputs)
+        for step in self.steps:
+            memory, guarded = step.memory, step.guard.positions if step.guard else ()
+            for position, slot in enumerate(step.inputs):
+                if memory is not None and written_in.get(slot) == memory and position not in guarded:
+                    resident[slot] = memory
+                else:
+                    on_host.add(slot)
+            written_in.update(dict.fromkeys(step.outputs, memory))
+        return resident, on_host
+
+    def _lifetimes(self) -> list[list[int]]:
+        """For each stage, the slots that nothing needs after it."""
+        last = {
+            slot: number
+            for number, stage in enumerate(self.stages)
+            for index in stage
+            for slot in (*self.steps[index].inputs, *self.steps[index].outputs)
+        }
+        dying: list[list[int]] = [[] for _ in self.stages]
+        kept = {*self.outputs, *self.constants}
+        for slot, number in last.items():
+            if slot not in kept:
+                dying[number].append(slot)
+        return dying
+
+    def _blocks(self) -> tuple[dict[int, int], list[int]]:
+        """A block of memory for each slot of a bound step. Slots that never live together share one."""
+        wanted = {
+            s
+            for step, bound in zip(self.steps, self.bound, strict=True)
+            if bound
+            for s in (*step.inputs, *step.outputs)
+        }
+        block_of: dict[int, int] = {}
+        sizes: list[int] = []
+        free: list[int] = []
+
+        def place(slots: Sequence[int]) -> None:
+            for slot in (slot for slot in slots if slot in wanted):
+                need = nbytes(self.ports[slot])
+                if not free:
+                    free.append(len(sizes))
+                    sizes.append(need)
+                block = min(free, key=lambda block: (sizes[block] < need, abs(sizes[block] - need)))
+                free.remove(block)
+                sizes[block], block_of[slot] = max(sizes[block], need), block
+
+        place(self.inputs)
+        for stage, dying in zip(self.stages, self.dying, strict=True):
+            place([slot for index in stage for slot in self.steps[index].outputs])
+            free += [block_of[slot] for slot in dying if slot in block_of]
+        return block_of, sizes
+
+
+def nbytes(port: Port) -> int:
+    """Of a static port."""
+    return math.prod(map(int, port.type.shape or ())) * numpy_type(str(port.type.dtype)).itemsize  # type: ignore[arg-type]
+
+
+def _stages(steps: Sequence[Step]) -> list[list[int]]:
+    stages: list[list[int]] = []
+    for index, step in enumerate(steps):
+        beside = [steps[other] for other in stages[-1]] if stages else []
+        if beside and all(o.device != step.device and set(o.outputs).isdisjoint(step.inputs) for o in beside):
+            stages[-1].append(index)
+        else:
+            stages.append([index])
+    return stages

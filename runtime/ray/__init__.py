@@ -1,0 +1,1 @@
+"""Runs each device in a Ray actor. Its modules import ray."""
