@@ -16,6 +16,12 @@ from tests.oracle import floats
 
 X, Y = floats(2, 4), floats(2, 4, seed=1)
 PROGRAMS = []
+KEPT_QUEUES = []
+"""OpenVINO 2026.5 can deadlock when a queue and its compiled model are freed soon after `wait_all`.
+
+Its callback thread may then be the last to hold the Python callback, and needs the GIL to drop it. The
+destructor of the compiled model joins that thread with the GIL held. A kept queue holds the callback.
+"""
 
 
 def program(function):
@@ -160,6 +166,7 @@ def asynchronous(api):
 @program
 def queue(api):
     jobs, found, lock = api.Queue(api.compiled, 4), {}, threading.Lock()
+    KEPT_QUEUES.append(jobs)
 
     def done(request, number):
         with lock:
