@@ -191,8 +191,10 @@ class InferRequest:
             self._inputs[self._ports.inputs.position(index)].set_batch(tensors)
 
     def set_output_tensors(self, outputs: Mapping[int, ov.Tensor]) -> None:
+        if not isinstance(outputs, Mapping):
+            raise TypeError(f"Output tensors go in a dict by position, not in a {type(outputs).__name__}.")
         for index, tensor in outputs.items():
-            self.set_output_tensor(index, tensor)
+            self._outputs[self._ports.outputs.position(index)].set_tensor(tensor, is_output=True)
 
     def _slot(self, key: Any) -> Slot:
         for side, slots in ((self._ports.inputs, self._inputs), (self._ports.outputs, self._outputs)):

@@ -42,9 +42,14 @@ class Slot:
         return self._tensor
 
     def set_tensor(self, tensor: ov.Tensor, is_output: bool = False) -> None:
+        """As in OpenVINO, an empty tensor of any shape may stand for a dynamic output."""
+        if not isinstance(tensor, ov.Tensor):
+            raise InputError(
+                f"{self._name!r} needs an openvino.Tensor, not {type(tensor).__name__}. Wrap it in one."
+            )
         if tensor.element_type != self._port.element_type:
             raise self._error(f"a tensor of {tensor.element_type.to_string()}")
-        if not is_output or self._port.partial_shape.is_static:
+        if tensor.size or not is_output or self._port.partial_shape.is_static:
             self._check(tuple(tensor.shape))
         self._array, self._tensor, self._batch = None, tensor, []
 
@@ -76,7 +81,13 @@ class Slot:
             self._array = array
             return
         if tuple(self._tensor.shape) != array.shape:
-            self._tensor.shape = array.shape
+            try:
+                self._tensor.shape = array.shape
+            except RuntimeError as error:
+                raise InputError(
+                    f"The tensor of {self._name!r} cannot grow from {list(self._tensor.shape)} to "
+                    f"{list(array.shape)}. Set a larger one, or one that owns its memory."
+                ) from error
         fill(self._tensor, array)
 
     def result(self, share: bool, decode_strings: bool) -> np.ndarray:
@@ -105,9 +116,12 @@ class Slot:
             raise self._error(f"the shape {list(shape)}")
         self._checked = shape
 
+    @property
+    def _name(self) -> str:
+        return min(self._port.names, default=self._port.get_node().get_friendly_name())
+
     def _error(self, got: str) -> InputError:
-        port = self._port
-        name = min(port.names, default=port.get_node().get_friendly_name())
+        name, port = self._name, self._port
         return InputError(
             f"{name!r} is {port.element_type.to_string()}{port.partial_shape}, and got {got}. Convert it."
         )

@@ -2,6 +2,7 @@
 
 import io
 import threading
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -124,6 +125,69 @@ def the_callers_own_tensors(api):
     x *= 2
     request.infer()
     return first, out, raises(lambda: request.set_output_tensor(0, ov.Tensor(floats(3))))
+
+
+@program
+def several_output_tensors(api):
+    request, outs = api.compiled.create_infer_request(), np.zeros((2, 2, 4), np.float32)
+    request.set_output_tensors({at: ov.Tensor(outs[at], shared_memory=True) for at in (1, 0)})
+    request.set_output_tensors({})
+    request.infer([X, Y])
+    first, other = outs.copy(), ov.Tensor(ov.Type.f32, [2, 4])
+    request.set_output_tensors({1: other})
+    request.start_async([Y, X])
+    request.wait()
+    return first, outs, other.data, request.results.to_tuple()
+
+
+@program
+def output_tensors_follow_dynamic_shapes(api):
+    request = api.core.compile_model(two_in_two_out(-1), DEVICE, EXACT).create_infer_request()
+    tensors, seen = {0: ov.Tensor(ov.Type.f32, [3, 4]), 1: ov.Tensor(ov.Type.f32, [0])}, []
+    request.set_output_tensors(tensors)
+    for rows in (5, 1):
+        request.infer([floats(rows, 4), floats(rows, 4)])
+        seen += [tensor.data.copy() for tensor in tensors.values()]
+    request.set_output_tensors({0: ov.Tensor(floats(1, 4), shared_memory=True)})
+    return seen, raises(lambda: request.infer([X, Y]))
+
+
+@program
+def wrong_output_tensors(api):
+    tensors = [*map(ov.Tensor, (floats(1, 4), floats(2, 5), floats(8), X.astype(np.int32))), X.copy(), None]
+    wrong = [*({0: tensor} for tensor in tensors), {2: ov.Tensor(X)}, {-1: ov.Tensor(X)}, [ov.Tensor(X)]]
+    return [
+        raises(partial(compiled.create_infer_request().set_output_tensors, outputs))
+        for compiled in (api.compiled, api.core.compile_model(two_in_two_out(-1), DEVICE, EXACT))
+        for outputs in wrong
+    ]
+
+
+@program
+def the_compiled_model_of_a_request(api):
+    """A request keeps its model, which nobody else holds here."""
+    request = api.core.compile_model(two_in_two_out(seed=1), DEVICE, EXACT).create_infer_request()
+    return [
+        (
+            type(compiled) is type(api.compiled),
+            compiled.get_property("HETERO_NUMBER_OF_SUBMODELS"),
+            compiled([X, Y])[compiled.output("middle")],
+            compiled.create_infer_request().infer([Y, X])[0],
+        )
+        for compiled in (request.get_compiled_model(), api.Queue(api.compiled, 1)[0].get_compiled_model())
+    ]
+
+
+@program
+def releasing_memory_changes_no_result(api):
+    seen = []
+    for compiled in (api.compiled, api.core.compile_model(two_in_two_out(-1), DEVICE, EXACT)):
+        request = compiled.create_infer_request()
+        seen.append(compiled.release_memory())
+        shared = request.infer([X, Y], share_outputs=True)[0]
+        compiled.release_memory()
+        seen += [shared.copy(), request.results[1], request.infer()[0], compiled([Y, X])[0]]
+    return seen
 
 
 @program

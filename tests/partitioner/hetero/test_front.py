@@ -2,6 +2,7 @@
 
 import re
 import threading
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -134,6 +135,40 @@ def test_cancel_and_a_busy_request(core, monkeypatch):
     with pytest.raises(RuntimeError, match="canceled"):
         request.wait()
     assert request.infer([X, X])[0].shape == (2, 4)
+
+
+def test_release_memory_frees_the_buffers_between_subgraphs(core):
+    x, given = ops.parameter([1000, 1000], np.float32), floats(1000, 1000)
+    model = labelled(ov.Model([ops.tanh(ops.abs(ops.tanh(x)))], [x]), ["Abs"])
+    compiled = core.compile_model(model, DEVICE, EXACT)
+    compiled.release_memory()
+    tracemalloc.start()
+    try:
+        first = compiled(given)[0]
+        held = tracemalloc.get_traced_memory()[0]
+        compiled.release_memory()
+        left = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert held - left >= 2 * given.nbytes and left < 1.1 * first.nbytes
+    assert np.array_equal(compiled(given)[0], first)
+
+
+def test_release_memory_keeps_the_variables(core):
+    split, whole = (core.compile_model(accumulator(), device, EXACT) for device in (DEVICE, "CPU"))
+    for step in range(3):
+        assert relative_error(split(floats(2, seed=step))[0], whole(floats(2, seed=step))[0]) < 1e-5
+        split.release_memory()
+
+
+def test_an_output_tensor_that_cannot_serve_is_named(core):
+    request = core.compile_model(two_in_two_out(-1), DEVICE).create_infer_request()
+    with pytest.raises(partitioner.InputError, match=r"'middle' needs an openvino\.Tensor, not ndarray"):
+        request.set_output_tensors({1: X.copy()})
+    request.set_output_tensors({1: ov.Tensor(floats(1, 4), shared_memory=True)})
+    with pytest.raises(partitioner.InputError, match=r"'middle' cannot grow from \[1, 4\] to \[2, 4\]"):
+        request.infer([X, X])
+    assert request.infer([X[:1], X[:1]])[1].shape == (1, 4)
 
 
 def test_openvinos_own_queue_refuses_our_model(core):
