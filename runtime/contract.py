@@ -96,8 +96,8 @@ class Capabilities:
     """The formats whose meaning it defines, so that other devices' results are compared with its own."""
     host_version: str = ""
     """The version of the runtime that hosts the package of `version`, if that is another package."""
-    defects: tuple[Defect, ...] = field(default=(), compare=False)
-    rules: tuple[Rule, ...] = field(default=(), compare=False)
+    defects: Sequence[Defect] = field(default=(), compare=False)
+    rules: Sequence[Rule] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)

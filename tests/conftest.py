@@ -1,5 +1,6 @@
 """The optional test devices. A test that needs one skips where it is absent, but fails in CI."""
 
+import dataclasses
 import functools
 import os
 
@@ -63,9 +64,9 @@ def fake(monkeypatch):
     hooks, really_open = {}, runtime.open_backend
 
     class Faulty:
-        def __init__(self, on_compile, on_query):
+        def __init__(self, on_compile, on_query, rules):
             self.real, self.on_compile, self.on_query = really_open("ORT:CPU"), on_compile, on_query
-            self.capabilities = self.real.capabilities
+            self.capabilities = dataclasses.replace(self.real.capabilities, rules=rules)
 
         def query(self, submodel):
             self.on_query(submodel)
@@ -75,11 +76,14 @@ def fake(monkeypatch):
             self.on_compile(submodel)
             return self.real.compile(submodel, how)
 
+        def restore(self, blob, ports, how):
+            return self.real.restore(blob, ports, how)
+
     def open_backend(name, options=None, **more):
         return hooks[options["fake"]] if "fake" in (options or {}) else really_open(name, options, **more)
 
-    def make(name, on_compile=lambda submodel: None, on_query=lambda submodel: None, **fields):
-        hooks[name] = Faulty(on_compile, on_query)
+    def make(name, on_compile=lambda submodel: None, on_query=lambda submodel: None, rules=(), **fields):
+        hooks[name] = Faulty(on_compile, on_query, rules)
         return Device(name, "ORT:CPU", options={"fake": name}, **fields)
 
     monkeypatch.setattr(runtime, "open_backend", open_backend)

@@ -19,9 +19,8 @@ from ..planning.memory import budget_of, memory_model
 from ..planning.solve import place
 from ..plumbing.text import listing, size
 from .context import Context
-from .control_flow import split_bodies
-from .precision import choose_precision
-from .rewrite import undo_rewrites
+from .rewrite import failed_rewrites
+from .undo import undo_rewrites
 
 _SHRINK = 0.75
 
@@ -60,10 +59,10 @@ def after_failures(
             problem = problem.with_verdict(device, unit, Verdict(False, reason, Cause.COMPILE_FAILURE))
         moved.append((message, refusal, [graph.names[node] for node in nodes]))
 
-    problem, back = undo_rewrites(problem, {name for _, _, names in moved for name in names}, context)
-    if back:
-        problem = choose_precision(split_bodies(problem, context, back), context)
+    useless = failed_rewrites(problem, {name for _, _, names in moved for name in names})
+    problem = undo_rewrites(problem, useless, context)
     ids = problem.graph.node_ids
+    back = [rewrite.node for rewrite in useless if rewrite.node in ids]
     for message, refusal, names in moved:
         if not all(
             supporting_devices(problem.support.verdicts, [ids[name]]) for name in names if name in ids

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import replace
 
 from affinity.assign import supporting_devices
@@ -33,7 +33,7 @@ def lower_ifs(problem: Problem, context: Context) -> Problem:
     return try_rewrites(problem, candidates, context, then=rewrite_refusals)
 
 
-def split_bodies(problem: Problem, context: Context, only: Iterable[str] | None = None) -> Problem:
+def split_bodies(problem: Problem, context: Context, only: Collection[str] | None = None) -> Problem:
     """Give the bodies of an If, Loop or Scan problems of their own where that helps, or else say why not."""
     graph, declined = problem.graph, problem.model.provenance.declined
     bodies, remarks = dict(problem.bodies), {}

@@ -1,4 +1,4 @@
-"""Rewrites nodes that a device refuses, keeps the rewrites that help, and undoes those that fail."""
+"""Rewrites nodes that a device refuses, and keeps the rewrites that help."""
 
 from __future__ import annotations
 
@@ -61,21 +61,22 @@ def try_rewrites(
     return problem
 
 
-def undo_rewrites(problem: Problem, failed: Collection[str], context: Context) -> tuple[Problem, list[str]]:
-    """Undo each rewrite that made a `failed` node and no longer helps. Also name the nodes now back."""
+def failed_rewrites(problem: Problem, failed: Collection[str]) -> dict[Rewrite, str]:
+    """Return each rewrite that made one of the `failed` nodes and no longer helps, with the reason."""
     parts_of = problem.model.provenance.parts_of
-    useless = {
+    return {
         rewrite: "a node that it made failed to compile"
-        for rewrite in (problem.rewrites if problem.original else ())
+        for rewrite in problem.rewrites
         if not rewrite.needed
         and any(part in failed for part in parts_of(rewrite.node))
         and _why_useless(problem, rewrite)
     }
-    if not useless:
-        return problem, []
+
+
+def without_rewrites(problem: Problem, useless: Mapping[Rewrite, str], context: Context) -> Problem:
+    """Replay the log of rewrites without some, note why they are gone, and ask the devices again."""
     kept = [rewrite for rewrite in problem.rewrites if rewrite not in useless]
-    problem = ask_devices(_applied(_with_remarks(problem, useless), kept), context)
-    return problem, [rewrite.node for rewrite in useless if rewrite.node in problem.graph.node_ids]
+    return ask_devices(_applied(_with_remarks(problem, useless), kept), context)
 
 
 def _applied(problem: Problem, rewrites: Sequence[Rewrite]) -> Problem:

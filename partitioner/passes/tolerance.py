@@ -19,6 +19,7 @@ from ..plumbing.text import count
 from ..verify.blame import blame
 from ..verify.error_meter import ErrorMeter, Unit, units_in_run_order
 from .context import Context
+from .undo import undo_rewrites
 
 _ROUNDS = 8
 """After so many, every suspect is moved at once."""
@@ -50,6 +51,11 @@ def meet_tolerance(problem: Problem, context: Context) -> Problem:
         if (unfused := _without_approximations(plan, measured[-1], moves)) is not plan.problem:
             plan = solve(unfused)
             continue
+        sample = samples[errors.index(measured[-1])]
+        wrong = [rewrite for rewrite in meter.wrong_rules(plan, sample, bound) if not rewrite.needed]
+        if wrong:
+            plan = solve(undo_rewrites(plan.problem, dict.fromkeys(wrong, "it changes the result"), context))
+            continue
         steps = _suspects(plan)
         units = [unit for step in steps for unit in step]
         if not units:
@@ -60,7 +66,7 @@ def meet_tolerance(problem: Problem, context: Context) -> Problem:
                 meter,
                 plan,
                 steps,
-                samples[errors.index(measured[-1])],
+                sample,
                 measured[-1],
                 bound * _MARGIN ** (1 + round_),
             )

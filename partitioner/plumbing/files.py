@@ -1,7 +1,10 @@
 """Whole files: written so that a reader or a crash sees the old content or the new, and checksummed."""
 
 import os
+import shutil
+import tempfile
 import uuid
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +16,14 @@ import xxhash
 def scratch_beside(path: Path) -> Path:
     """An unused hidden name in the folder of `path`, with the same suffix."""
     return path.with_name(f".{path.stem[:40]}.{uuid.uuid4().hex[:12]}.partial{path.suffix}")
+
+
+class TemporaryFolder:
+    """A folder that is removed when nothing refers to this object any more, or when the program ends."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="partitioner-")).resolve()
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
 def flush(path: Path) -> None:

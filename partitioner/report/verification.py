@@ -16,6 +16,7 @@ from runtime import Refusal
 from ..compile.extractor import SubmodelExtractor
 from ..compile.program import CompiledProgram
 from ..core.errors import OptionError
+from ..core.model import Rewrite
 from ..core.plan import PlanData, Subgraph
 from ..core.problem import HOST
 from ..model.array_files import write_arrays
@@ -25,12 +26,11 @@ from ..passes.context import Context
 from ..plumbing import progress
 from ..plumbing.table import table
 from ..plumbing.text import listing, printable
-from ..verify.error import relative_error
+from ..verify.error import ROUNDING, relative_error
 from ..verify.error_meter import ErrorMeter, Unit, units_in_run_order
 
 FULL, REDUCED = 1e-3, 1e-2
 """The bound for a plan that has no tolerance: in full precision, and with a device that computes in half."""
-_ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -216,8 +216,8 @@ class _FaultSearch:
 
         if not units:
             return None
-        if wrong_rule := self._wrong_rule(threshold):
-            return wrong_rule
+        if wrong := self.meter.wrong_rules(plan, self.sample, threshold):
+            return self._fault_of_rule(wrong[0], error)
         last = bisect_left(range(len(units) - 1), True, key=diverges)
         unit, name = units[last], graph.names[units[last][0]]
         placement = plan.placements[name]
@@ -225,41 +225,18 @@ class _FaultSearch:
         others = [other.name for other, verdict in verdicts if other.name != device and verdict.accepted]
         home = self._home(name)
         only_rounding = (
-            home >= 0 and self._own_error(plan.subgraphs[home], unit, self._around(unit)) < _ROUNDING
+            home >= 0 and self._own_error(plan.subgraphs[home], unit, self._around(unit)) < ROUNDING
         )
         files = self._write_case(device, unit, Path(folder)) if folder else ()
         pin = f"{name}={others[-1]}" if others else None
         return Fault(name, placement.op, device, home, effects[last], pin, files, only_rounding)
 
-    def _wrong_rule(self, threshold: float) -> Fault | None:
-        """Find the first rewritten node whose replacement gives another result even on the reference."""
-        plan, before = self.plan, self.meter.reference
-        if before is self.reference or (error := self.meter.effect(plan, [], self.sample)) <= threshold:
-            return None
-        rewrites = {
-            rewrite.node: rewrite for rewrite in plan.problem.rewrites if rewrite.replacement is not None
-        }
-        for node in (node for node in before.graph.placed if before.graph.names[node] in rewrites):
-            name, (read, written) = (
-                before.graph.names[node],
-                map(before.graph.names_of, before.graph.boundary([node])),
-            )
-            given = {
-                n: v
-                for n, v in zip(read, before.run(self.sample, read), strict=True)
-                if n in plan.graph.value_ids
-            }
-            if (
-                relative_error(self.reference.run(given, written), before.run(self.sample, written))
-                > _ROUNDING
-            ):
-                rewrite, device = rewrites[name], plan.affinity.get(name, "")
-                pin = None if rewrite.needed else f"{name}={plan.devices[-1].name}"
-                home = max(map(self._home, plan.model.provenance.parts_of(name)))
-                return Fault(
-                    name, f"{before.graph.ops[node]}, rewritten by {rewrite.rule}", device, home, error, pin
-                )
-        return None
+    def _fault_of_rule(self, rewrite: Rewrite, error: float) -> Fault:
+        plan, name = self.plan, rewrite.node
+        op = f"{plan.outcomes[name].op}, rewritten by {rewrite.rule}"
+        home = max(map(self._home, plan.model.provenance.parts_of(name)))
+        pin = None if rewrite.needed else f"{name}={plan.devices[-1].name}"
+        return Fault(name, op, plan.affinity.get(name, ""), home, error, pin)
 
     def _home(self, name: str) -> int:
         return next(

@@ -15,10 +15,11 @@ from ..core.model import Model
 from ..core.plan import PlanData
 from ..devices import Backends
 from ..model.folder import check_name
+from ..plumbing.files import TemporaryFolder
 from . import manifest, schema
 from .saved import SavedPlan, save
 
-_folders: WeakKeyDictionary[Model, Any] = WeakKeyDictionary()
+_folders: WeakKeyDictionary[Model, TemporaryFolder] = WeakKeyDictionary()
 """Keeps each temporary folder for as long as a model reads its weights there."""
 
 
@@ -36,13 +37,13 @@ class ArchivedPlan(SavedPlan):
     """A saved plan that is unpacked into a temporary folder."""
 
     def __init__(self, content: bytes | memoryview, what: str) -> None:
-        self._temporary = tempfile.TemporaryDirectory(prefix="partitioner-", ignore_cleanup_errors=True)
+        self._temporary = TemporaryFolder()
         with manifest.reading(what):
             try:
-                _extract(io.BytesIO(content), Path(self._temporary.name))
+                _extract(io.BytesIO(content), self._temporary.path)
             except (zipfile.BadZipFile, EOFError) as error:
                 raise SavedPlanError(f"it is truncated or damaged: {error}") from None
-        super().__init__(Path(self._temporary.name), what)
+        super().__init__(self._temporary.path, what)
 
     def plan(self, backends: Backends, core: Any = None) -> PlanData:
         plan = super().plan(backends, core)

@@ -10,7 +10,7 @@ from affinity import Cause, Claim, Decision, Verdict
 from affinity.claims import claims_on_each
 from affinity.graph import Graph, NodeOutcome, ValueType
 
-from ..core.model import Provenance
+from ..core.model import Provenance, Rewrite
 from ..core.plan import ControlStep, Placement, PlanData, Ring, Subgraph
 from ..core.problem import Problem
 from ..model.stored import ModelFiles, StepFiles, StoredModel
@@ -71,7 +71,7 @@ def _problem_record(plan: PlanData) -> schema.Problem:
         preferred=_decisions_record(problem.preferred, graph),
         held=dict(problem.forced_fp32),
         budgets=dict(problem.budgets),
-        lowered=[name for name, outcome in plan.outcomes.items() if outcome.kind == "lowered"],
+        lowered=[rewrite.node for rewrite in problem.rewrites if rewrite.replacement is None],
         remarks=dict(plan.remarks),
         notes=problem.notes,
         measured=dict(problem.measured),
@@ -154,6 +154,7 @@ def plan_of(
             if isinstance(step, ControlStep)
         },
         preferred=_decisions(kept.preferred, order),
+        rewrites=tuple(Rewrite(name, (), needed=True) for name in kept.lowered),
         forced_fp32=kept.held,
         budgets=kept.budgets,
         remarks=kept.remarks,

@@ -8,6 +8,9 @@ import numpy as np
 
 from runtime.tensors import is_float
 
+ROUNDING = 1e-5
+"""An error up to this size is put down to rounding in float32."""
+
 
 def relative_error(got: Any, reference: Any) -> float:
     """`max|got - reference| / max|reference|`, or the plain difference where the reference is all zero.

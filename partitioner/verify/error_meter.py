@@ -19,7 +19,7 @@ from ..compile.extractor import SubmodelExtractor
 from ..compile.program import CompiledProgram
 from ..core.device import Device
 from ..core.errors import PartitionerWarning, RunError
-from ..core.model import Model
+from ..core.model import Model, Rewrite
 from ..core.options import Options
 from ..core.plan import ControlStep, PlanData
 from ..core.problem import HOST, Problem
@@ -27,6 +27,7 @@ from ..core.target import Target
 from ..model.reference import Reference
 from ..planning.solve import solve
 from .compare import Comparison, compare
+from .error import ROUNDING, relative_error
 from .random_ops import random_values
 from .ties import choices
 
@@ -86,6 +87,21 @@ class ErrorMeter:
                 return self.compare(sample, self.run(self.build(self._only(plan, units)), sample)).error
             except RunError:
                 return math.inf
+
+    def wrong_rules(self, plan: PlanData, sample: Mapping[str, Any], bound: float) -> list[Rewrite]:
+        """Return the rewrites that change a result even on the reference, if that breaks the bound."""
+        rewrites = {each.node: each for each in plan.problem.rewrites if each.replacement is not None}
+        if not rewrites or self.effect(plan, [], sample) <= bound:
+            return []
+        before, after, found = self.reference, Reference(plan.model), []
+        for name in (name for name in before.graph.names if name in rewrites):
+            read, written = map(before.graph.names_of, before.graph.boundary([before.graph.node_ids[name]]))
+            values = dict(zip(read + written, before.run(sample, read + written), strict=True))
+            given = {name: values[name] for name in read if name in plan.graph.value_ids}
+            written = tuple(name for name in written if name in plan.graph.value_ids)
+            if relative_error(after.run(given, written), [values[name] for name in written]) > ROUNDING:
+                found.append(rewrites[name])
+        return found
 
     def _only(self, plan: PlanData, units: Sequence[Unit]) -> PlanData:
         problem, graph, capabilities = plan.problem, plan.graph, self.reference.backend.capabilities

@@ -1,15 +1,14 @@
 """Half precision for the submodels of an ONNX model, written into their types."""
 
-import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from runtime import Port, Submodel
 from runtime.onnx_model import all_tensors, is_external
 
+from ....plumbing.files import TemporaryFolder
 from ...half_precision import Converter, HalfChoice, with_half_ports
 from ..model import OnnxModel
 from .conversion import forced_steps
@@ -94,8 +93,8 @@ def converter() -> Converter:
 
     @cache
     def scratch() -> tuple[Spill, object]:
-        folder = tempfile.TemporaryDirectory(prefix="partitioner-", ignore_cleanup_errors=True)
-        return Spill(Path(folder.name, "half.bin").resolve()), folder
+        folder = TemporaryFolder()
+        return Spill(folder.path / "half.bin"), folder
 
     def convert(
         submodel: Submodel, precision: str, kept: Collection[str], crossing: Collection[str]
