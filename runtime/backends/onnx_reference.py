@@ -13,8 +13,6 @@ from ..messages import plain_words
 from ..tensors import numpy_type, owned
 
 _NAME = "REFERENCE"
-_CHANGED_IN_OPSET_13 = ("Softmax", "LogSoftmax", "Hardmax")
-"""The interpreter computes these as opset 13 defines them, whatever the model's opset is."""
 
 
 class OnnxReferencePlugin(Plugin):
@@ -70,18 +68,22 @@ class Interpreter:
     """Runs an ONNX model in numpy, and gives each output the element type that `dtypes` states for it."""
 
     def __init__(self, model: Any, dtypes: Sequence[str | None]) -> None:
-        from onnx import version_converter
         from onnx.reference import ReferenceEvaluator
+        from onnx.reference.ops import load_op
 
-        from ..onnx_model import all_nodes, embed_weights, opsets, private_copy
+        from ..onnx_model import embed_weights, opsets, private_copy
+
+        class DequantizeLinear(load_op("", "DequantizeLinear")):  # type: ignore[misc]
+            """Serves the opsets before 19, which the interpreter lacks. Later ones only added to the op."""
+
+            op_domain = ""
 
         self._inputs, self._dtypes = [value.name for value in model.graph.input], dtypes
         try:
             model = embed_weights(private_copy(model))
-            changed = any(node.op_type in _CHANGED_IN_OPSET_13 for node in all_nodes(model.graph.node))
-            if changed and opsets(model).get("", 13) < 13:
-                model = version_converter.convert_version(model, 13)
-            self._evaluator = ReferenceEvaluator(model)
+            opset = opsets(model).get("", 19)
+            _mend_old_ops(model, opset)
+            self._evaluator = ReferenceEvaluator(model, new_ops=[DequantizeLinear] if opset < 19 else [])
         except Exception as error:
             raise Refusal(plain_words(error)) from error
 
@@ -94,3 +96,25 @@ class Interpreter:
             else owned(value)
             for value, dtype in zip(results, self._dtypes, strict=True)
         ]
+
+
+def _mend_old_ops(model: Any, opset: int) -> None:
+    """Rewrite, in place, the ops that the interpreter computes otherwise than an old opset defines them."""
+    from onnx.helper import make_attribute, make_node
+
+    from ..onnx_model import all_graphs
+
+    for graph in list(all_graphs(model.graph))[::-1]:
+        for at, node in reversed(list(enumerate(graph.node))):
+            if node.op_type == "BatchNormalization" and opset < 14:  # It would mix in the batch's statistics.
+                others = [attribute for attribute in node.attribute if attribute.name != "momentum"]
+                del node.attribute[:]
+                node.attribute.extend([*others, make_attribute("momentum", 1.0)])
+            elif (
+                node.op_type in ("Softmax", "LogSoftmax", "Hardmax") and opset < 13
+            ):  # These work on a matrix.
+                (x,), (y,), axis = node.input, node.output, next((a.i for a in node.attribute), 1)
+                graph.node.insert(at + 1, make_node("Reshape", [f"{y}/rows", f"{y}/shape"], [y]))
+                node.CopyFrom(make_node(node.op_type, [f"{y}/matrix"], [f"{y}/rows"], axis=1))
+                graph.node.insert(at, make_node("Flatten", [x], [f"{y}/matrix"], axis=axis))
+                graph.node.insert(at, make_node("Shape", [x], [f"{y}/shape"]))

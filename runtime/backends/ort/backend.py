@@ -20,6 +20,7 @@ from .executable import DeviceExecutable, HostExecutable, OrtExecutable, widen_o
 _LEVELS = ort.GraphOptimizationLevel
 _AS_WRITTEN = {"graph_optimization_level": _LEVELS.ORT_DISABLE_ALL, "intra_op_num_threads": 1}
 _SILENT, _WARNINGS = 4, 2
+_ASSIGNMENT = "get_provider_graph_assignment_info"
 _MENTION = re.compile(r"node with name '(.+?)'|[Nn]ode,? \(\"?(.+?)(?:\",|\) )|Name:'(.+?)'|Node:(\S+)")
 _RENAMED = re.compile(r"(?:_token_\d+)+$")
 _COMMON_OPS = """<ir_version: 8, opset_import: ["": 13]>
@@ -173,6 +174,8 @@ class OrtBackend(Backend):
 
     def _prove_loadable(self) -> ort.InferenceSession:
         """A provider that fails to load is still listed, while the CPU does its work."""
+        if self._provider.name != providers.CPU and not hasattr(ort.InferenceSession, _ASSIGNMENT):
+            raise Unavailable("before version 1.24, ONNX Runtime does not tell which nodes a provider takes")
         settings = {"log_severity_level": _WARNINGS, **self._provider.options, "intra_op_num_threads": 1}
         try:
             with captured_output() as said:

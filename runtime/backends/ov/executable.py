@@ -63,7 +63,7 @@ class OvExecutable:
         for index, (wrap, array) in enumerate(zip(self._wrappers, inputs, strict=True)):
             request.set_input_tensor(index, wrap(array))
         for index, (made, array) in enumerate(zip(self.compiled.outputs, outputs, strict=True)):
-            request.set_output_tensor(index, ov.Tensor(array, array.shape, made.element_type))
+            request.set_output_tensor(index, _over(array, made.element_type))
         held = zip((*request.input_tensors, *request.output_tensors), (*inputs, *outputs), strict=True)
         if any(tensor.data.ctypes.data != array.ctypes.data for tensor, array in held):
             return partial(self._run_into, inputs, outputs)  # Two ports are one tensor, and take one buffer.
@@ -116,7 +116,12 @@ def _share(element: ov.Type, dtype: np.dtype, array: np.ndarray) -> ov.Tensor:
     """A tensor over the memory of `array`, read-only or not. A strided one is copied."""
     if not array.size:
         return ov.Tensor(element, array.shape)
-    return ov.Tensor(np.asarray(array, dtype, "C"), array.shape, element)
+    return _over(np.asarray(array, dtype, "C"), element)
+
+
+def _over(array: np.ndarray, element: ov.Type) -> ov.Tensor:
+    """Return a tensor over the memory of an array. OpenVINO 2025 takes a scalar only as a vector."""
+    return ov.Tensor(array if array.ndim else array.reshape(1), array.shape, element)
 
 
 def _copy(tensor: ov.Tensor) -> np.ndarray:
