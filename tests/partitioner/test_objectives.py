@@ -10,6 +10,7 @@ import onnx
 import pytest
 
 import partitioner
+import runtime
 from partitioner import Device, MemoryBudgetError, PartitionerWarning
 from partitioner.verify.error import relative_error
 from runtime import Refusal
@@ -61,6 +62,38 @@ def test_latency_times_each_single_device_and_keeps_none_slower(devices, request
     found = plan.measured["latency"]
     assert found["seconds"][found["chosen"]] <= min(found["seconds"][f"{device} alone"] for device in devices)
     assert partitioner.partition(ISLANDS, devices, objective="latency", cache_dir=tmp_path) == plan
+
+
+class Sleepy:
+    def __init__(self, executable):
+        self.executable = executable
+
+    def run(self, inputs):
+        time.sleep(0.01)
+        return self.executable.run(inputs)
+
+
+def slowed(device, monkeypatch, when):
+    """Make a fake device sleep in each run of what it compiles with options that satisfy `when`."""
+    backend = runtime.open_backend(device.backend, device.options)
+
+    def compile(submodel, how, really=backend.compile):
+        return Sleepy(really(submodel, how)) if when(how) else really(submodel, how)
+
+    monkeypatch.setattr(backend, "compile", compile)
+    return device
+
+
+@pytest.mark.parametrize("misleading", [False, True], ids=["true profile", "misleading profile"])
+@pytest.mark.parametrize("order", [1, -1], ids=["slow first", "slow last"])
+def test_latency_avoids_a_device_that_sleeps(fake, monkeypatch, order, misleading):
+    """A sleep is hundreds of runs long. If the profiler sees it on the wrong device, only a race can tell."""
+    costs = {"launch": "1 us", "bandwidth": "10 GB/s"}
+    slow = slowed(fake("slow", costs=costs), monkeypatch, lambda how: not (misleading and how.profile))
+    quick = slowed(fake("quick", costs=costs), monkeypatch, lambda how: misleading and how.profile)
+    plan = check(*layers(2, 8), [slow, quick][::order], objective="latency")
+    assert layout(plan) == ["quick"]
+    assert plan.measured["latency"]["seconds"]["slow alone"] >= 0.01
 
 
 @pytest.mark.parametrize("objective", ["latency", "throughput"])

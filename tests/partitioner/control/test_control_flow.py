@@ -84,7 +84,7 @@ def test_nan_in_the_untaken_branch_never_reaches_the_result(device, poison):
     weights = {"big": np.float32(100), "nan": np.float32([np.nan, np.inf, -np.inf, np.nan])}
     for texts, taken in (((poison, "r = Tanh(x)"), False), (("r = Tanh(x)", poison), True)):
         plan = both_ways(branching(*texts, **weights), [device, B], only=[taken])
-        assert "Where" not in [p.op for p in plan.placements.values()] or layout(plan) == [device.name]
+        assert "Where" in [p.op for p in plan.placements.values()] and layout(plan) == [device.name]
 
 
 @pytest.mark.parametrize(

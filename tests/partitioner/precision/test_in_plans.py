@@ -18,12 +18,25 @@ from tests.oracle import A, B, check, floats, layout, on, parse, unsplit
 from tests.random_models import layers, random_dag, random_pins
 
 BOTH = {"A": "fp16", "B": "fp16"}
+ROUNDED = 1e-5
+"""An error above this shows that a run was in half: float32 stays far below it."""
 
 
 def weight_types(plan):
     return [
         {t.data_type for t in SubmodelExtractor(plan).submodel(s).model.graph.initializer}
         for s in plan.subgraphs
+    ]
+
+
+def in_half(plan):
+    """For each node on a device, in bodies too, whether it computes in half there."""
+    return [
+        verdict.half
+        for part in plan.walk()
+        for placement in part.placements.values()
+        for device, verdict in zip(part.devices, placement.verdicts, strict=True)
+        if device.name == placement.decision.device
     ]
 
 
@@ -76,9 +89,10 @@ def test_a_node_that_fails_to_compile_in_half_is_tried_in_float32(fake):
             raise Refusal("internal error")
 
     with pytest.warns(partitioner.PartitionerWarning, match="'m1'.*tried in float32"):
-        assert layout(
-            check(*layers(3, 16), [fake("F", no_half_weight), B], 5e-3, precision={"F": "fp16"})
-        ) == ["F"]
+        plan = check(*layers(3, 16), [fake("F", no_half_weight), B], 5e-3, precision={"F": "fp16"})
+    assert layout(plan) == ["F"]
+    assert [name for name, p in plan.placements.items() if not p.verdicts[0].half] == ["m1"]
+    assert weight_types(plan) == [{onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT}]
 
 
 def test_samples_keep_a_large_value_in_float32(webgpu):
@@ -88,7 +102,10 @@ def test_samples_keep_a_large_value_in_float32(webgpu):
         k=np.float32(100),
     )
     inputs = {"x": np.full((1, 4), 100, np.float32)}
-    check(model, inputs, [webgpu], 5e-3, precision={webgpu: "fp16"}, samples=[inputs])
+    blind = partitioner.partition(model, [webgpu], precision={webgpu: "fp16"}).compile()
+    assert relative_error(blind(inputs)[:], unsplit(model, inputs)) > 5e-2
+    plan = check(model, inputs, [webgpu], 5e-3, precision={webgpu: "fp16"}, samples=[inputs])
+    assert "stays float32 since 'v' reaches 7e+04 on the samples" in plan.explain("v")
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -96,28 +113,28 @@ def test_random_splits_in_half(seed):
     model, inputs = random_dag(seed)
     devices = [Device("A", "OV:CPU"), B] if seed % 3 == 0 else [A, B]
     pins = random_pins(partitioner.partition(model, devices), seed)
-    check(
-        model,
-        inputs,
-        devices,
-        5e-2,
-        affinity=pins,
-        precision={"A": "bf16", "B": "fp16"} if seed % 3 == 0 else BOTH,
-    )
+    precision = {"A": "bf16", "B": "fp16"} if seed % 3 == 0 else BOTH
+    compiled = partitioner.partition(model, devices, affinity=pins, precision=precision).compile()
+    assert ROUNDED < relative_error(compiled(inputs)[:], unsplit(model, inputs)) <= 5e-2
+    assert np.mean(in_half(compiled.plan)) > 0.9
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_control_flow_in_half(seed):
     model, npu = random_control_model(seed), Device("A", "ORT:CPU", exclude_ops=["If", "Loop", "Scan"])
     compiled = partitioner.partition(model, [npu, B], precision=BOTH).compile()
-    for inputs in list(every_path())[::5]:
-        assert relative_error(compiled(inputs)[:], unsplit(model, inputs)) < 2e-2
+    errors = [relative_error(compiled(each)[:], unsplit(model, each)) for each in list(every_path())[::5]]
+    assert all(error < 2e-2 for error in errors) and max(errors) > ROUNDED
+    assert np.mean(in_half(compiled.plan)) > 0.5
 
 
 def test_external_weights_in_half(tmp_path):
     model, inputs = layers(2, 200)
-    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True)
-    check(tmp_path / "m.onnx", inputs, [Device("A", "OV:CPU"), B], 5e-3, affinity={"m1": "B"}, precision=BOTH)
+    onnx.save(model, path := tmp_path / "m.onnx", save_as_external_data=True)
+    devices = [Device("A", "OV:CPU"), B]
+    compiled = partitioner.partition(path, devices, affinity={"m1": "B"}, precision=BOTH).compile()
+    assert ROUNDED < relative_error(compiled(inputs)[:], unsplit(path, inputs)) <= 5e-3
+    assert layout(compiled.plan) == ["A", "B", "A"] and all(in_half(compiled.plan))
 
 
 def test_an_openvino_model_in_half_by_openvinos_own_means():
