@@ -5,7 +5,9 @@ The shortest is NP-hard to find: it is Kennedy and McKinley's typed fusion.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from operator import itemgetter
+from typing import NamedTuple
 
 from .bound import Runs
 from .dag import Dag
@@ -19,14 +21,15 @@ _Order = tuple[int, "_Order"] | None
 """The last device, and the order before it. States share their beginnings."""
 
 
-@dataclass(frozen=True, slots=True)
-class _State:
+class _State(NamedTuple):
     """What is left after some waves. The ready nodes determine all the rest."""
 
     ready: tuple[int, ...]
     waiting: dict[int, int]
     """For the nodes that have some of their predecessors done, how many are not."""
     done: int
+    summed: int
+    """The most runs that each traced device has ahead on one path, added up."""
     order: _Order
 
 
@@ -55,48 +58,59 @@ class _Search:
     def run(self, width: int, to_beat: int) -> tuple[list[int] | None, bool]:
         """The first complete order of fewer than `to_beat` waves, and whether all states were kept."""
         sources = tuple(node for node, before in enumerate(self.dag.predecessors) if not before)
-        beam = [_State(sources, {}, 0, None)]
+        beam = [_State(sources, {}, 0, sum(map(max, self.runs.of_device.values())), None)]
         exhaustive = True
         for waves in range(1, to_beat):
             reached: dict[tuple[int, ...], _State] = {}
             for state in beam:
-                for device in sorted({self.dag.labels[node] for node in state.ready}):
-                    after = self._wave(state, device)
-                    if not after.ready:
-                        return _unwound(after.order), exhaustive
+                for device, ready, waiting, taken in self._waves(state):
+                    if not ready:
+                        return _unwound((device, state.order)), exhaustive
                     if self.work_left <= 0:
                         return None, False
-                    reached.setdefault(after.ready, after)
-            ranked = sorted(
-                ((self._outlook(state), state) for state in reached.values()), key=lambda pair: pair[0]
-            )
-            hopeful = [state for (needed, *_), state in ranked if waves + needed < to_beat]
+                    if ready not in reached:
+                        summed = state.summed - self._runs_ended(device, state.ready, ready)
+                        order = device, state.order
+                        reached[ready] = _State(ready, waiting, state.done + taken, summed, order)
+            outlooks = ((self._outlook(state), state) for state in reached.values())
+            hopeful = [pair for pair in outlooks if waves + pair[0][0] < to_beat]
+            hopeful.sort(key=itemgetter(0))
             exhaustive &= len(hopeful) <= width
-            if not (beam := hopeful[:width]):
+            if not (beam := [state for _, state in hopeful[:width]]):
                 break
         return None, exhaustive
 
-    def _wave(self, state: _State, device: int) -> _State:
+    def _waves(self, state: _State) -> Iterator[tuple[int, tuple[int, ...], dict[int, int], int]]:
+        """Yield each device that can go next, `ready` and `waiting` after it, and how many nodes it ran."""
         labels, predecessors, successors = self.dag.labels, self.dag.predecessors, self.dag.successors
-        taken = [node for node in state.ready if labels[node] == device]
-        ready = [node for node in state.ready if labels[node] != device]
-        waiting = state.waiting.copy()
-        work = len(state.ready) + len(waiting) // 8 + 10
-        for node in taken:
-            work += len(successors[node])
-            for other in successors[node]:
-                if left := waiting.pop(other, len(predecessors[other])) - 1:
-                    waiting[other] = left
-                else:
-                    (taken if labels[other] == device else ready).append(other)
-        self.work_left -= work
-        return _State(tuple(sorted(ready)), waiting, state.done + len(taken), (device, state.order))
+        own: dict[int, list[int]] = {}
+        for node in state.ready:
+            own.setdefault(labels[node], []).append(node)
+        least_work = len(state.ready) + len(state.waiting) // 8 + 10
+        for device, taken in sorted(own.items()):
+            ready = [node for node in state.ready if labels[node] != device]
+            waiting, work = state.waiting.copy(), least_work
+            for node in taken:
+                work += len(successors[node])
+                for other in successors[node]:
+                    if left := waiting.pop(other, len(predecessors[other])) - 1:
+                        waiting[other] = left
+                    else:
+                        (taken if labels[other] == device else ready).append(other)
+            self.work_left -= work
+            ready.sort()
+            yield device, tuple(ready), waiting, len(taken)
+
+    def _runs_ended(self, device: int, before: tuple[int, ...], after: tuple[int, ...]) -> int:
+        """Return what a wave takes off `summed`. It ends no run of another device."""
+        if (runs := self.runs.of_device.get(device)) is None:
+            return 0
+        return max(map(runs.__getitem__, before)) - max(map(runs.__getitem__, after))
 
     def _outlook(self, state: _State) -> tuple[int, int, int]:
         """Less is better. The first number is a lower bound on the waves still needed."""
         longest = max(map(self.runs.of_all.__getitem__, state.ready))
-        summed = sum(max(map(runs.__getitem__, state.ready)) for runs in self.runs.of_device)
-        return max(longest, summed), longest + summed, -state.done
+        return max(longest, state.summed), longest + state.summed, -state.done
 
 
 def _unwound(order: _Order) -> list[int]:

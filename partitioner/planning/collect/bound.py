@@ -14,20 +14,21 @@ class Runs:
     """For each node, the most runs of same-device nodes on a path that starts there."""
 
     of_all: list[int]
-    of_device: list[list[int]]
+    of_device: dict[int, list[int]]
     """Counting the runs of one device only, for each of the busiest devices."""
     untraced: int
 
     @property
     def bound(self) -> int:
-        return max(max(self.of_all), sum(map(max, self.of_device)) + self.untraced)
+        return max(max(self.of_all), sum(map(max, self.of_device.values())) + self.untraced)
 
 
 def count_runs(dag: Dag) -> Runs:
     """O(V + E) for each device."""
     devices = [device for device, _ in Counter(dag.labels).most_common()]
     traced = devices[:_DEVICES_TRACED]
-    return Runs(_runs(dag, None), [_runs(dag, device) for device in traced], len(devices) - len(traced))
+    of_device = {device: _runs(dag, device) for device in traced}
+    return Runs(_runs(dag, None), of_device, len(devices) - len(traced))
 
 
 def _runs(dag: Dag, device: int | None) -> list[int]:

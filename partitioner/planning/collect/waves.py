@@ -84,17 +84,17 @@ def _longest_path_first(dag: Dag, runs: Sequence[int]) -> list[int]:
 
 
 def _waves_in_order(dag: Dag, order: Sequence[int]) -> list[int]:
-    device_locks = turns_of(order)
+    turns = turns_of(order)
     wave_of: list[int] = []
     for label, before in zip(dag.labels, dag.predecessors, strict=True):
         earliest = max([wave_of[other] for other in before], default=0)
-        wave_of.append(device_locks[label][bisect_left(device_locks[label], earliest)])
+        wave_of.append(turns[label][bisect_left(turns[label], earliest)])
     return wave_of
 
 
 def turns_of(order: Sequence[int]) -> dict[int, list[int]]:
     """For each device, the waves that it has in an order of devices."""
-    device_locks: dict[int, list[int]] = {}
+    turns: dict[int, list[int]] = {}
     for wave, device in enumerate(order):
-        device_locks.setdefault(device, []).append(wave)
-    return device_locks
+        turns.setdefault(device, []).append(wave)
+    return turns
