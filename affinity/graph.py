@@ -253,6 +253,12 @@ class Graph:
             constant=lambda at: self.small_constant(read[at]) if at in read else None,
         )
 
+    def reads_open_shape(self, node: int) -> bool:
+        """Tell whether a node reads a value, constants aside, that is no tensor of a fully known shape."""
+        return any(
+            v != ABSENT and not self.constant[v] and not self.types[v].static for v in self.reads[node]
+        )
+
     def names_of(self, values: Iterable[int]) -> tuple[str, ...]:
         """Return the names of some values."""
         return tuple(self.value_names[value] for value in values)

@@ -64,9 +64,9 @@ def fake(monkeypatch):
     hooks, really_open = {}, runtime.open_backend
 
     class Faulty:
-        def __init__(self, on_compile, on_query, rules):
+        def __init__(self, on_compile, on_query, capabilities):
             self.real, self.on_compile, self.on_query = really_open("ORT:CPU"), on_compile, on_query
-            self.capabilities = dataclasses.replace(self.real.capabilities, rules=rules)
+            self.capabilities = dataclasses.replace(self.real.capabilities, **capabilities)
 
         def query(self, submodel):
             self.on_query(submodel)
@@ -82,8 +82,10 @@ def fake(monkeypatch):
     def open_backend(name, options=None, **more):
         return hooks[options["fake"]] if "fake" in (options or {}) else really_open(name, options, **more)
 
-    def make(name, on_compile=lambda submodel: None, on_query=lambda submodel: None, rules=(), **fields):
-        hooks[name] = Faulty(on_compile, on_query, rules)
+    def make(
+        name, on_compile=lambda submodel: None, on_query=lambda submodel: None, capabilities=None, **fields
+    ):
+        hooks[name] = Faulty(on_compile, on_query, capabilities or {})
         return Device(name, "ORT:CPU", options={"fake": name}, **fields)
 
     monkeypatch.setattr(runtime, "open_backend", open_backend)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from affinity import Cause, Claim, Verdict
 from affinity.claims import claims_on_each
@@ -13,9 +14,11 @@ from runtime.tensors import HALF_TYPES
 from ..core.problem import Problem
 from ..core.target import Target
 from ..model.formats import half_precision
-from ..model.half_precision import HalfChoice
 from ..planning.support import CLAIMED, units_to_ask
 from .context import Context
+
+if TYPE_CHECKING:
+    from ..model.half_precision import HalfChoice
 
 
 def choose_precision(problem: Problem, context: Context) -> Problem:
@@ -62,6 +65,7 @@ def _ask_in_half(
         for unit in units_to_ask(problem)
         if any(graph.names[node] in choice.wanted for node in unit)
         and all(verdicts[node].accepted or verdicts[node].cause is Cause.SUPPORT for node in unit)
+        and not (target.capabilities.static_shapes and any(map(graph.reads_open_shape, unit)))
     ]
     answers = query.ask(units) if model.mixes_precisions else [None] * len(units)
     refusals = {node: answer for unit, answer in zip(units, answers, strict=True) for node in unit}

@@ -17,7 +17,6 @@ from ..model.formats import advice_on_devices
 from .collect import Collected, Transfer, collect
 from .groups import followers, fusions, quantised_units
 from .half_layout import half_layout, runs_apart
-from .memory import fit
 from .notes import notes_on, overridden_pins
 from .pins import pins_of
 
@@ -111,6 +110,8 @@ def place(problem: Problem, parted: Sequence[Claim] = ()) -> Assignment:
         decisions = assignment.decisions
         decisions.update(dict.fromkeys(problem.bodies, driven))
         if problem.budgets or any(target.memory is not None for target in problem.targets):
+            from .memory import fit
+
             fit(problem, assignment)
         spanning = [
             joint.claim
@@ -187,6 +188,9 @@ def _explained(problem: Problem, support: Support, failure: Unplaceable) -> Part
     if len(nodes) > 1:
         subject += f" with the {len(nodes) - 1:,} more that cannot be parted from it"
     advice = advice_on_devices(problem.model.format, problem.devices)
+    static_only = any(target.capabilities.static_shapes or target.limits.static_shapes for target in targets)
+    if static_only and graph.reads_open_shape(nodes[0]):
+        advice = f"Fix the shapes of the inputs, with shapes= or --shape. If you cannot: {advice}"
     unknown = any(v != ABSENT and graph.types[v].dtype is None for v in graph.writes[nodes[0]])
     advice += " No runtime knows the type of its result." if unknown else ""
     return UnsupportedError(f"No listed device can run {subject}.{lines}\n{advice}")

@@ -56,8 +56,8 @@ class StaticRules:
                 (d for d in defects.get(graph.ops[node], ()) if d.matches(graph.node(node))), None
             ):
                 verdict = refusal(f"{defect.reason} (seen in {defect.seen_in})", Cause.DEFECT)
-            elif capabilities.static_shapes and (value := self._open_input(node)) is not None:
-                verdict = refusal(f"it takes static shapes only, not {graph.types[value]}", Cause.SUPPORT)
+            elif capabilities.static_shapes and graph.reads_open_shape(node):
+                verdict = refusal("it takes static shapes only", Cause.SUPPORT)
             elif node in graph.nested:
                 verdict = self._inside(target, capabilities, node)
             if verdict is None and not capabilities.wide_types:
@@ -65,12 +65,6 @@ class StaticRules:
             if verdict:
                 found[node] = verdict
         return found
-
-    def _open_input(self, node: int) -> int | None:
-        read = (
-            value for value in self._graph.reads[node] if value != ABSENT and not self._graph.constant[value]
-        )
-        return next((value for value in read if not self._graph.types[value].static), None)
 
     def _inside(self, target: Target, capabilities: Capabilities, node: int) -> Verdict | None:
         found = [

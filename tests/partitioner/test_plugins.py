@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+import partitioner
+from tests.oracle import B, check, floats, layout, parse
+
 PAGE = (Path(__file__).parents[2] / "docs" / "backends.md").read_text()
 PROJECT, MODULE, PROGRAM, SHOWN = re.findall(r"```\w+\n(.*?)```", PAGE, re.S)
 
@@ -90,3 +93,14 @@ with pytest.warns(partitioner.PartitionerWarning, match="'ACME:NPU' is not on th
 print(plan.subgraphs[0].device, "OV:CPU" in partitioner.available_devices())
 """
     assert run(program, tmp_path, site) == "ORT:CPU True\n"
+
+
+@pytest.mark.parametrize("precision", [{}, {"F": "fp16"}])
+def test_a_device_for_static_shapes_is_not_asked_about_open_ones(fake, precision):
+    asked = []
+    device = fake("F", on_query=asked.append, capabilities={"static_shapes": True})
+    model, inputs = parse("g (float[n] x) => (float[n] y) { y = Relu(x) }"), {"x": floats(3)}
+    assert layout(check(model, inputs, [device, B], 1e-2, precision=precision)) == ["B"] and not asked
+    assert layout(check(model, inputs, [device, B], 1e-2, precision=precision, shapes={"x": [3]})) == ["F"]
+    with pytest.raises(partitioner.UnsupportedError, match="static shapes only\nFix the shapes"):
+        partitioner.partition(model, [device])

@@ -25,7 +25,7 @@ def failing_on(op):
 @pytest.fixture
 def npu(fake):
     def make(*rules, lacks=(), **more):
-        return fake("F", rules=rules, exclude_ops=["Softsign", "Elu", *lacks], **more)
+        return fake("F", capabilities={"rules": rules}, exclude_ops=["Softsign", "Elu", *lacks], **more)
 
     return make
 
