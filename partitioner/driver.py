@@ -17,7 +17,6 @@ from .core.problem import Problem
 from .devices import Backends
 from .model.formats import load_draft
 from .passes.ask import ask_devices, check_pins
-from .passes.compile_fallback import after_failures
 from .passes.context import Context, Pass
 from .passes.control_flow import lower_ifs, split_bodies
 from .passes.objectives.place import place_for_objective
@@ -71,6 +70,8 @@ def loop_back(plan: PlanData, context: Context, also: Sequence[str]) -> Compiled
         result = context.compiler.compile(with_outputs(plan, also) if also else plan)
         if isinstance(result, CompiledProgram):
             return result
+        from .passes.compile_fallback import after_failures
+
         plan = solve(after_failures(plan.problem, result, context))
 
 

@@ -166,7 +166,6 @@ class Profilable(Protocol):
         """The runtime's own times for one run, by its own names for nodes. Needs `CompileOptions.profile`."""
 
 
-@runtime_checkable
 class Evaluates(Protocol):
     """A reference backend that also answers for single ONNX nodes while a model is read."""
 

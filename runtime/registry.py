@@ -6,12 +6,13 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint, EntryPoints, distributions, entry_points
 from typing import Any
 
 from .contract import Backend, Capabilities, NotInstalled, Plugin, Unavailable
 
 GROUP = "partitioner.backends"
+_DISTRIBUTION = "hetero-partitioner"
 _REFERENCES = ("ORT:CPU", "OV:CPU", "ONNX:REFERENCE")
 """The devices that may serve as the reference, the most trusted first."""
 
@@ -74,7 +75,9 @@ def prefixes() -> list[str]:
 @cache
 def plugin(prefix: str) -> Plugin:
     """Return the plugin that is registered for a prefix, or raise `Unavailable`."""
-    found = _registered().get(prefix, [])
+    # Reading the metadata of every installed package takes some 10 ms, which the built-in devices are spared.
+    own = (each.entry_points for each in distributions(name=_DISTRIBUTION))
+    found = list(next(own, EntryPoints()).select(group=GROUP, name=prefix)) or _registered().get(prefix, [])
     if not found:
         raise Unavailable(f"no installed package registers the prefix {prefix!r} in {GROUP}")
     if len(found) > 1:

@@ -60,6 +60,7 @@ class Compiler:
         self._backends, self._cache, self._reuse = backends, cache, reuse
         self._in_use: WeakValueDictionary[tuple[object, ...], Any] = WeakValueDictionary()
         self._for_next_try: list[Executable] = []
+        """Keeps what did compile in use while the driver solves again after a failure."""
 
     def compile(self, plan: PlanData) -> CompiledProgram | list[CompileFailure]:
         """Return the plan's program, or the failures of its subgraphs at any depth."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from affinity.units import units_of
 from runtime import CompileOptions, Port, Submodel
@@ -12,9 +13,11 @@ from runtime.tensors import HALF_TYPES
 
 from ..core.plan import PlanData, Subgraph
 from ..model.formats import half_precision
-from ..model.half_precision import Converter
 from ..planning.collect import close_groups
 from ..planning.half_layout import HalfLayout, half_layout, runs_apart
+
+if TYPE_CHECKING:
+    from ..model.half_precision import Converter
 
 
 class SubmodelExtractor:

@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import tomllib
 from pathlib import Path
 
 from ..core import device_fields as fields
@@ -22,6 +21,8 @@ def example_profiles() -> dict[str, Path]:
 
 def load_profile(path: str | os.PathLike[str]) -> Device:
     """The device that a file, or `example:NAME`, describes. Its name defaults to the file's."""
+    import tomllib
+
     typed = os.fspath(path)
     examples = example_profiles()
     if typed.lower().startswith(EXAMPLE) and typed.lower() not in examples:

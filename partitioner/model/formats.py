@@ -1,17 +1,21 @@
 """Tells the model formats apart, and imports the code of a format only when it is needed."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from affinity.graph import Graph
 from runtime import Executable, Submodel, reference_backend
 
 from ..core.errors import DeviceError, ModelError, SavedPlanError
 from ..core.model import Draft
-from .dependencies import Summary
-from .half_precision import HalfPrecision
-from .stored import Storage
+
+if TYPE_CHECKING:
+    from .dependencies import Summary
+    from .half_precision import HalfPrecision
+    from .stored import Storage
 
 
 def format_of(model: Any) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from affinity import Cause, Verdict
 
@@ -16,10 +16,11 @@ from ..planning.solve import place, solve
 from ..planning.work import operations
 from ..plumbing import progress
 from ..plumbing.text import count
-from ..verify.blame import blame
-from ..verify.error_meter import ErrorMeter, Unit, units_in_run_order
 from .context import Context
 from .undo import undo_rewrites
+
+if TYPE_CHECKING:
+    from ..verify.error_meter import ErrorMeter, Unit
 
 _ROUNDS = 8
 """After so many, every suspect is moved at once."""
@@ -34,6 +35,8 @@ def meet_tolerance(problem: Problem, context: Context) -> Problem:
     bound, samples = problem.options.tolerance, context.samples
     if bound is None:
         return problem
+    from ..verify.error_meter import ErrorMeter, units_in_run_order
+
     earlier = problem.measured.get("accuracy", {})
     plan = solve(
         replace(problem, notes=tuple(n for n in problem.notes if not earlier or n != _note(earlier)))
@@ -56,7 +59,7 @@ def meet_tolerance(problem: Problem, context: Context) -> Problem:
         if wrong:
             plan = solve(undo_rewrites(plan.problem, dict.fromkeys(wrong, "it changes the result"), context))
             continue
-        steps = _suspects(plan)
+        steps = _suspects(plan, units_in_run_order(plan))
         units = [unit for step in steps for unit in step]
         if not units:
             raise _unmet(plan.problem, min(measured))
@@ -114,7 +117,7 @@ def _without_approximations(plan: PlanData, error: float, moves: list[dict[str, 
     return problem
 
 
-def _suspects(plan: PlanData) -> list[list[Unit]]:
+def _suspects(plan: PlanData, steps: Sequence[Sequence[Unit]]) -> list[list[Unit]]:
     """Step by step, the units that have a more exact place to go to."""
     problem, names = plan.problem, plan.graph.names
     pinned = place(problem).pinned
@@ -127,7 +130,7 @@ def _suspects(plan: PlanData) -> list[list[Unit]]:
             return False
         return _taken_elsewhere(problem, unit, home)
 
-    return [[unit for unit in step if can_improve(unit)] for step in units_in_run_order(plan)]
+    return [[unit for unit in step if can_improve(unit)] for step in steps]
 
 
 def _taken_elsewhere(problem: Problem, unit: Unit, home: str) -> bool:
@@ -150,6 +153,8 @@ def _search(
     error: float,
     goal: float,
 ) -> list[tuple[list[Unit], float]]:
+    from ..verify.blame import blame
+
     graph, units = plan.graph, [unit for step in steps for unit in step]
     work = [sum(operations(graph, node) for node in unit) for unit in units]
     floor = sum(work) / len(work) / 20  # No node is free to move.

@@ -1,6 +1,5 @@
 """Words for people: names from a model made safe to print, counts, sizes and suggestions."""
 
-import difflib
 from collections.abc import Iterable, Sequence
 
 
@@ -40,6 +39,8 @@ def listing(names: Sequence[str], most: int = 6) -> str:
 
 def suggest(typed: str, known: Iterable[str]) -> str:
     """` Did you mean 'x'?`, with its leading space, or nothing if no name is close."""
+    import difflib
+
     by_lower = {name.lower(): name for name in known}
     close = difflib.get_close_matches(typed.lower(), by_lower, n=3)
     close = close or [name for name in by_lower if typed and typed.lower() in name][:3]

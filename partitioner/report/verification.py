@@ -144,7 +144,7 @@ def verify(
     progress.report("Comparing with the unsplit model")
     got = meter.run(built, sample)
     compared, graph = meter.compare(sample, got), meter.reference.graph
-    random = tuple({graph.names[graph.producer[graph.value_ids[name]]]: None for name in meter.draws})
+    random = tuple({graph.names[graph.producer[graph.value_ids[name]]]: None for name in meter.random_values})
     report = Verification(tolerance, compared.errors, compared.ties, random)
     if report.ok and not always_by_subgraph:
         return report

@@ -47,7 +47,7 @@ class ErrorMeter:
     ) -> None:
         self.reference = Reference(_without_rules(problem))
         self.samples, self.tolerance, self._build = samples, tolerance, build
-        self.draws = random_values(self.reference, samples[0])
+        self.random_values = random_values(self.reference, samples[0])
         """The values of random nodes. The reference is handed those of each run."""
         self._recent: deque[CompiledProgram] = deque(maxlen=3)
 
@@ -60,7 +60,7 @@ class ErrorMeter:
         self, built: CompiledProgram, sample: Mapping[str, Any], also: Collection[str] = ()
     ) -> dict[str, Any]:
         """Run a plan, and return its outputs, its choices, its random values and `also`, by name."""
-        wanted = dict.fromkeys([*choices(self.reference.graph), *self.draws, *also])
+        wanted = dict.fromkeys([*choices(self.reference.graph), *self.random_values, *also])
         if extra := [name for name in wanted if name not in built.plan.outputs]:
             built = self.build(built.plan, extra)
         plan = built.plan
@@ -72,7 +72,10 @@ class ErrorMeter:
 
     def compare(self, sample: Mapping[str, Any], got: Mapping[str, Any]) -> Comparison:
         return compare(
-            self.reference, {**sample, **{name: got[name] for name in self.draws}}, got, self.tolerance
+            self.reference,
+            {**sample, **{name: got[name] for name in self.random_values}},
+            got,
+            self.tolerance,
         )
 
     def errors(self, built: CompiledProgram) -> list[float]:

@@ -88,10 +88,11 @@ class Core(ov.Core):
         self, model_stream: Any, device_name: str, config: Mapping[Any, Any] | None = None
     ) -> Any:
         """Open what `export_model` gave. The devices are those that it was compiled for."""
-        from .exporting import import_model, is_ours
+        if is_hetero(device_name):
+            from .exporting import import_model, is_ours
 
-        if is_hetero(device_name) and is_ours(model_stream):
-            return CompiledModel(*import_model(self, model_stream, config))
+            if is_ours(model_stream):
+                return CompiledModel(*import_model(self, model_stream, config))
         return super().import_model(model_stream, device_name, config)
 
 
