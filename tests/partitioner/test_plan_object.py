@@ -14,9 +14,9 @@ import partitioner
 from partitioner import Device, PartitionerWarning
 from partitioner.backend import Refusal
 from partitioner.core.problem import Problem
-from tests.partitioner.control.test_control_flow import loop
 from tests.openvino_models import accumulator
 from tests.oracle import CPUS, A, B, cache_of, check, floats, parse, relative_error, unsplit
+from tests.partitioner.control.test_control_flow import loop
 from tests.random_models import layers
 
 COPIES = [copy.copy, copy.deepcopy, lambda plan: pickle.loads(pickle.dumps(plan))]
