@@ -1,4 +1,4 @@
-"""The graph of a model, and the choice of a device for each node. It runs nothing and knows no format."""
+"""Holds a model's graph, and chooses a device for each node. It runs nothing and knows no model format."""
 
 from .claims import Claim
 from .verdict import Cause, Decision, Verdict

@@ -1,4 +1,4 @@
-"""From verdicts to one device for each node: support, then must-groups, then pins, then should-groups."""
+"""Chooses one device for each node, from the verdicts, the pins and the groups that stay together."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ Groups = Sequence[Sequence[int]]
 
 @dataclass(frozen=True)
 class Pin:
-    """`devices` are numbered by priority. One name, such as `CPU`, can mean several."""
+    """A pin and its devices, numbered by priority. One name, such as `CPU`, can mean several devices."""
 
     pattern: str
     devices: tuple[int, ...]
 
 
 class Unplaceable(Exception):
-    """No device takes all of `nodes`, or none of those that `pin` names."""
+    """Raised if no device takes all of `nodes`, or if none of the devices that `pin` names does."""
 
     def __init__(self, nodes: Sequence[int], pin: Pin | None = None) -> None:
         self.nodes, self.pin = nodes, pin
@@ -40,7 +40,7 @@ class Assignment:
 
 
 def supporting_devices(verdicts: Sequence[Sequence[Verdict]], nodes: Sequence[int]) -> list[int]:
-    """The devices that accept all of `nodes`, by priority. Reluctant ones count only if all are."""
+    """Return the devices that accept all of `nodes`, by priority. Last resorts count only if all are such."""
     accepting = [d for d, column in enumerate(verdicts) if all(column[node].accepted for node in nodes)]
     return [d for d in accepting if not any(verdicts[d][node].last_resort for node in nodes)] or accepting
 
@@ -58,8 +58,9 @@ def assign(
 ) -> Assignment:
     """Give each of `nodes` the first device that takes it. O(nodes * devices). Raises `Unplaceable`.
 
-    `devices` are by priority, and `preferred` replaces priority. `follows` maps a node that does
-    next to nothing to the node whose device it shares if it can.
+    `devices` are in order of priority, and `preferred` overrides that order for some nodes. `must` are the
+    must-groups, and `should` are the quantised units. `follows` maps a node that does next to no work to
+    the node whose device it shares if it can.
     """
     assigner = _Assigner(devices, support, pins or {}, preferred or {})
     decisions = assigner.result.decisions
@@ -69,7 +70,7 @@ def assign(
         if node not in decisions:
             assigner.place_must([node])
     for node in assigner.preferred:
-        if node not in decisions and (decision := assigner.wish([node])):
+        if node not in decisions and (decision := assigner.preference([node])):
             decisions[node] = decision
     for joint in support.joint:
         assigner.place_joint(joint)
@@ -108,7 +109,7 @@ class _Assigner:
             )
         return self._by_priority(found[0], node)
 
-    def wish(self, group: Sequence[int]) -> Decision | None:
+    def preference(self, group: Sequence[int]) -> Decision | None:
         wished = self.preferred.get(group[0])
         return (
             wished
@@ -123,7 +124,7 @@ class _Assigner:
         chosen = next((d for devices in allowed.values() for d in devices if d in able), None)
         if chosen is not None:
             result.pinned.update(group)
-        wished = self.wish(group)
+        wished = self.preference(group)
         device = self._supporting_devices(group)[0] if chosen is None else chosen
         if chosen is None and wished:
             device = self.numbers[wished.device]
@@ -146,12 +147,12 @@ class _Assigner:
     def place_joint(self, joint: JointClaim) -> None:
         """Put all nodes of a joint claim on its device if one needs it, and none is elsewhere already."""
         decisions, device = self.result.decisions, self.numbers[joint.claim.device]
-        homes = (
+        own_devices = (
             self.numbers[decisions[node].device] if node in decisions else self._supporting_devices([node])[0]
             for node in joint.dependent
         )
         free = all(decisions[n].device == joint.claim.device for n in joint.nodes if n in decisions)
-        if free and device in homes and device in supporting_devices(self.verdicts, joint.nodes):
+        if free and device in own_devices and device in supporting_devices(self.verdicts, joint.nodes):
             for node in joint.nodes:
                 if node not in decisions:
                     reason = "its device takes a neighbour only together with it"

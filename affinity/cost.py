@@ -1,4 +1,4 @@
-"""What a labelling costs: nodes, bytes moved, a price for each subgraph, and fusions lost at cuts."""
+"""Estimates a placement's time from its nodes, the bytes moved, its subgraphs and the fusions it cuts."""
 
 from __future__ import annotations
 
@@ -8,26 +8,26 @@ from functools import cached_property
 from typing import NamedTuple
 
 HOST = -1
-"""In place of a node or a device: the caller, who gives the inputs and takes the outputs."""
+"""Stands for the caller in place of a node or a device. The caller gives the inputs and takes the outputs."""
 
 Labels = Sequence[int]
-"""For each node, the number of its device."""
+"""A placement, given as the number of each node's device."""
 
 
 @dataclass(frozen=True)
 class DeviceCosts:
-    """A device's times, in seconds."""
+    """The seconds that a device takes to run each node, to move a byte and to launch a subgraph."""
 
     node_seconds: Sequence[float]
     byte_seconds: float = 0.0
-    """To or from the host. A move between two devices pays both."""
+    """The time to move one byte to or from the host. A move between two devices pays the times of both."""
     launch_seconds: float = 0.0
     stated: bool = False
     """A profile gives these times, and nothing was measured."""
 
 
 class Value(NamedTuple):
-    """It is moved once to each device that reads it, other than its own."""
+    """A value of the graph. It is moved once to each device that reads it, other than its producer's."""
 
     producer: int
     readers: Sequence[int]
@@ -35,7 +35,7 @@ class Value(NamedTuple):
 
 
 class Fusion(NamedTuple):
-    """Nodes that take `seconds` longer unless they share a device. If that is infinite, they must."""
+    """Nodes that take `seconds` longer unless they share a device. An infinite time means that they must."""
 
     nodes: Sequence[int]
     seconds: float
@@ -43,23 +43,23 @@ class Fusion(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class CostModel:
-    """Nodes 0 to n-1, and all that their placement costs."""
+    """Everything that the cost of a placement depends on, for nodes numbered from 0 to n-1."""
 
     devices: Sequence[DeviceCosts]
     choices: Sequence[Sequence[int]]
     """For each node, the devices that it may go to. Nodes that must share a device have equal choices."""
     values: Sequence[Value]
     collect: Callable[[Labels], Sequence[Sequence[int]]]
-    """The subgraphs of a labelling, in run order."""
+    """Returns the subgraphs of a placement, in run order."""
     fusions: Sequence[Fusion] = ()
 
     def seconds(self, labels: Labels) -> float:
-        """The whole cost."""
+        """Return the whole cost of a placement."""
         launches = sum(self.devices[labels[nodes[0]]].launch_seconds for nodes in self.collect(labels))
         return launches + Ledger(self, labels).seconds_around(range(len(labels)))
 
     def move_seconds(self, nbytes: float, source: int, destination: int) -> float:
-        """The time to take a value from one device, or the host, to another."""
+        """Return the time to move a value from one device, or the host, to another."""
         if source == destination:
             return 0.0
         return nbytes * sum(self.devices[end].byte_seconds for end in (source, destination) if end != HOST)
@@ -90,9 +90,9 @@ class CostModel:
 
 
 class Ledger:
-    """Labels that can change.
+    """A placement that can change, and that tells what its parts cost.
 
-    Moving or pricing a node costs its own edges, whatever else reads its values.
+    Moving or pricing a node takes time for its own edges only, however many others read its values.
     """
 
     def __init__(self, model: CostModel, labels: Labels) -> None:
@@ -111,7 +111,7 @@ class Ledger:
             self.labels[node] = device
 
     def seconds_around(self, nodes: Sequence[int]) -> float:
-        """All of the cost that depends on where `nodes` are, launches aside."""
+        """Return the part of the cost that depends on where `nodes` are, not counting launches."""
         model, labels = self.model, self.labels
         seconds = sum(model.devices[labels[node]].node_seconds[node] for node in nodes)
         for index in {i: None for node in nodes for i in (*model.reads[node], *model.writes[node])}:
@@ -127,7 +127,7 @@ class Ledger:
         return seconds
 
     def alternatives(self, subgraphs: Sequence[Sequence[int]], index: int) -> dict[int, float]:
-        """For each device that can take a whole subgraph, the cost that depends on that choice.
+        """Return, for each device that can take a whole subgraph, the cost that depends on that choice.
 
         A subgraph on the device of the one before or after it shares that one's launch.
         """

@@ -14,7 +14,7 @@ from .graph import Node
 
 @dataclass(frozen=True)
 class Defect:
-    """Nodes that a device must not get. A node matches if its op is in `ops` and all conditions hold."""
+    """A known defect. A device must not get a node whose op is in `ops` and that meets all conditions."""
 
     id: str
     ops: Sequence[str]
@@ -22,7 +22,7 @@ class Defect:
     """What goes wrong, as users read it in an explanation."""
     _: KW_ONLY
     seen_in: str
-    """The version of the runtime that showed it. It counts in every version before `fixed_in`."""
+    """The version of the runtime that showed the defect, which counts in every version before `fixed_in`."""
     fixed_in: str | None = None
     format: str = "onnx"
     """The model format whose ops are meant."""
@@ -39,7 +39,7 @@ class Defect:
     negative: Sequence[int | str] = ()
     """One of these inputs (by position) or attributes (by name) is a constant with a negative element."""
     when: Callable[[Node], bool] | None = field(default=None, repr=False)
-    """Any other condition."""
+    """A function that tests any other condition on the node."""
 
     def matches(self, node: Node) -> bool:
         """Tell whether a node of one of the `ops` meets all conditions."""

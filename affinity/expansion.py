@@ -1,4 +1,7 @@
-"""Alpha-expansion (Boykov, Veksler and Zabih, 2001): a minimum cut picks the nodes that join a device."""
+"""Improves a placement by alpha-expansion (Boykov, Veksler and Zabih, 2001).
+
+For each device in turn, a minimum cut picks the nodes that join it.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -18,10 +21,10 @@ _ROUNDS = 4
 
 
 def expand(model: CostModel, start: Labels, toll: float = 0.0) -> list[int]:
-    """Labels that no expansion improves, launches aside. The exact minimum for two devices.
+    """Return a placement that no expansion improves, launches aside. For two devices it is the minimum.
 
-    A cut cannot count subgraphs. In their place, each value that goes from one device to another pays
-    `toll` times the mean of their launches.
+    A minimum cut cannot count subgraphs. Instead, each value that goes from one device to another pays
+    `toll` times the mean of the two devices' launch times.
     """
     labels = list(start)
     devices = len(model.devices)
@@ -69,7 +72,7 @@ def _expansion(model: CostModel, labels: Labels, alpha: int, toll: float) -> lis
             now, then = price(nbytes, home, device), price(nbytes, alpha, device)
             cut.charge(min(now, then), [_JOINS], staying)
             cut.charge(then - now, writer, staying)
-            # Too much if the readers join without the writer, which no cut can express.
+            # This overcharges if the readers join without the writer, a case that no cut can express.
             if device != alpha:
                 cut.charge(now - then, [_JOINS], writer if writer != [_STAYS] else staying)
     for nodes, seconds in model.fusions:
@@ -80,7 +83,7 @@ def _expansion(model: CostModel, labels: Labels, alpha: int, toll: float) -> lis
 
 
 class _Cut:
-    """A sum of prices over vertices that either join or stay. Those from 2 on have the choice."""
+    """A minimum-cut problem in which each vertex joins or stays. Only vertices from 2 on have the choice."""
 
     def __init__(self, free: int) -> None:
         self._vertices = free + 2
@@ -98,7 +101,7 @@ class _Cut:
         self._edges.append((tail, head, price))
 
     def _any_of(self, vertices: Sequence[int], side: int) -> int:
-        """A vertex that is on `side` as soon as one of `vertices` is."""
+        """Return a vertex that is on `side` as soon as one of `vertices` is."""
         if side in vertices:
             return side
         if len(vertices) == 1:
@@ -109,7 +112,7 @@ class _Cut:
         return helper
 
     def solve(self) -> list[int]:
-        """The fewest vertices that join at the least price."""
+        """Return the vertices that join at the least price. Of equally cheap sets, it is the smallest."""
         tails, heads, prices = np.array(self._edges).reshape(-1, 3).T
         if not (standing_still := prices[tails == _JOINS].sum()):
             return []

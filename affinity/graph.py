@@ -1,4 +1,4 @@
-"""A format-neutral dataflow graph: integer ids, flat lists, value types and bytes."""
+"""Describes a model of any format as a dataflow graph, with integer ids, flat lists and value types."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 ABSENT = -1
-"""In place of a value: an optional input or output that is left out. Of a node: no producer."""
+"""Stands for an optional input or output that is left out, or for the producer of a value that has none."""
 
 Dimension = int | str | None
 
@@ -36,7 +36,7 @@ _ODD_BITS = {"bool": 8, "string": 64}
 
 @dataclass(frozen=True, slots=True)
 class ValueType:
-    """What is known of a value.
+    """The type and the shape of a value, as far as they are known.
 
     `dtype` is a name of numpy or ml_dtypes (`float32`, `bfloat16`, `int4`) or `string`; None if
     unknown. `shape` is None for an unknown rank and `()` for a scalar. `kind` is `tensor`,
@@ -97,7 +97,7 @@ class Node:
     name: str
     op: str
     domain: str
-    """The op's ONNX domain. The standard one is the empty text."""
+    """The op's ONNX domain. The standard domain is the empty string."""
     opset: int
     """The version of that domain in the model."""
     attributes: Mapping[str, Any]
@@ -113,14 +113,14 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Nodes in a topological order, and the values between them. Never changed once built."""
+    """The nodes of a model in a topological order, and the values between them. A graph never changes."""
 
     # One entry for each node.
     names: list[str]
-    """Unique and stable."""
+    """The name of each node, which is unique and stable."""
     ops: list[str]
     reads: list[tuple[int, ...]]
-    """Values by position, `ABSENT` where left out, then whatever the node's bodies capture."""
+    """The node's inputs by position, `ABSENT` where left out, then the values that its bodies capture."""
     writes: list[tuple[int, ...]]
     copied: list[bool]
     """The node is fed by constants alone: it has no device, and each reader gets a copy."""
@@ -136,9 +136,9 @@ class Graph:
     inputs: list[int]
     outputs: list[int]
     attributes: Callable[[int], Mapping[str, Any]]
-    """A node's plain attributes (numbers, text and tuples of them), defaults included."""
+    """Gives a node's plain attributes (numbers, text and tuples of them), defaults included."""
     small_constant: Callable[[int], np.ndarray | None]
-    """The content of a value, if it is a constant small enough to read while planning."""
+    """Gives the content of a value if it is a constant small enough to read while planning, else None."""
     opset: Callable[[int], tuple[str, int]] = lambda node: ("", 0)
     """Gives the ONNX domain of a node's op, and the version of that domain."""
     outcomes: Mapping[str, NodeOutcome] = field(default_factory=dict)
@@ -187,7 +187,7 @@ class Graph:
 
     @cached_property
     def constant_bytes(self) -> int:
-        """The size of the weights and of what copied nodes make of them, bodies aside."""
+        """The bytes of the weights and of the outputs of copied nodes, not counting those inside bodies."""
         pairs = zip(self.types, self.constant, strict=True)
         return sum(known.nbytes for known, constant in pairs if constant)
 
@@ -209,7 +209,7 @@ class Graph:
         return frozenset(self.outputs)
 
     def copies_for(self, nodes: Iterable[int]) -> list[int]:
-        """The copied nodes that `nodes` read from, directly or not, in order."""
+        """Return the copied nodes that `nodes` read from, directly or not, in the graph's order."""
         found: set[int] = set()
         pending = list(nodes)
         while pending:
@@ -222,7 +222,7 @@ class Graph:
         return sorted(found)
 
     def boundary(self, nodes: Iterable[int]) -> tuple[list[int], list[int]]:
-        """The values that enter `nodes`, constants aside, and those that are needed outside them."""
+        """Return the values that enter `nodes`, constants aside, and those that are needed outside them."""
         members = dict.fromkeys(nodes)
         entering = {
             value: None
@@ -264,7 +264,7 @@ class Graph:
         return tuple(self.value_names[value] for value in values)
 
     def describe(self, node: int) -> str:
-        """`'det_3' (Det, float32[8,3,3])`, for messages."""
+        """Return a node as messages show it, such as `'det_3' (Det, float32[8,3,3])`."""
         first = next((v for v in (*self.reads[node], *self.writes[node]) if v != ABSENT), None)
         detail = self.ops[node] if first is None else f"{self.ops[node]}, {self.types[first]}"
         return f"{self.names[node]!r} ({detail})"

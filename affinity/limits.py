@@ -1,4 +1,4 @@
-"""What a profile rules out, on top of what its device refuses by itself."""
+"""Limits say which nodes a profile rules out, beyond those that its backend refuses by itself."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Allowed:
 
 @dataclass(frozen=True)
 class OpLimits:
-    """Limits on one op type. `types` and `max_rank` replace those of the whole device."""
+    """The limits on one op. `types` and `max_rank` replace those of the whole device."""
 
     types: tuple[str, ...] | None = None
     max_rank: int | None = None
@@ -48,7 +48,7 @@ class OpLimits:
 
 @dataclass(frozen=True)
 class Limits:
-    """Limits on ops, and on the values that a node reads and writes, constants aside.
+    """A profile's limits on ops, and on the values that a node reads and writes, constants aside.
 
     Op types match in any letter case, and with or without their domain.
     """
@@ -61,7 +61,7 @@ class Limits:
     ops: Mapping[str, OpLimits] = field(default_factory=dict)
 
     def refusal(self, graph: Graph, node: int) -> str | None:
-        """Why the limits rule the node out, or None. Nodes with one cause get equal words."""
+        """Return why the limits rule the node out, or None. Nodes with the same cause get the same words."""
         op = graph.ops[node]
         if reason := self.op_refusal(op):
             return reason
@@ -94,7 +94,7 @@ class Limits:
         return [name.lower() for name in self._by_op.get(_key(op), _NO_LIMITS).attributes]
 
     def op_refusal(self, op: str) -> str | None:
-        """Why the limits rule out every node of an op, or None. Ports and constants are no ops."""
+        """Return why the limits rule out a whole op, or None. Ports and constants need not be listed."""
         if (key := _key(op)) in self._excluded:
             return f"the profile excludes {op}"
         if (

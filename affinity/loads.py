@@ -1,4 +1,4 @@
-"""The time that each device spends on one item, kept up to date as units move."""
+"""Tracks the time that each device of a pipeline spends on one input, as units move between devices."""
 
 from __future__ import annotations
 
@@ -13,16 +13,16 @@ from .units import OUTSIDE, Units
 
 @dataclass(frozen=True)
 class Link:
-    """Seconds that a device spends to take a value in, or to hand one out."""
+    """The seconds that a device spends to take a value in, or to hand one out."""
 
     per_value: float = 0.0
     per_byte: float = 0.0
 
 
 class Loads:
-    """A stage's time is that of its units, plus one hand-over for each value that enters or leaves it.
+    """The time of each stage: that of its units, plus one hand-over for each value that enters or leaves it.
 
-    The graph's inputs and outputs count too. A move costs O(D) for each value that the unit touches.
+    The graph's inputs and outputs count too. With D devices, a move costs O(D) for each value of the unit.
     """
 
     def __init__(self, units: Units, seconds: np.ndarray, links: Sequence[Link], labels: np.ndarray) -> None:
@@ -52,7 +52,7 @@ class Loads:
         return math.isfinite(self._seconds[unit, device])
 
     def neighbours(self, unit: int) -> list[int]:
-        """The units that this one reads from or writes to."""
+        """Return the units that this one reads from or writes to."""
         found: dict[int, None] = {}
         for index in self._touches[unit]:
             activation = self._activations[index]
@@ -63,7 +63,7 @@ class Loads:
         return list(found)
 
     def move(self, unit: int, device: int) -> int:
-        """Put `unit` on `device`. Gives the device that it left."""
+        """Put `unit` on `device`, and return the device that it left."""
         left = self.labels[unit]
         for index in self._touches[unit]:
             self._charge(index, -1)

@@ -1,4 +1,4 @@
-"""Placement under memory budgets: fill each device with a stretch of the graph, and spill the rest."""
+"""Places nodes within memory budgets. Each device takes a stretch of the graph, and passes the rest on."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from .units import OUTSIDE, Units
 
 SLACKS = (0.25, 0.1, 0.03)
-"""The share of a budget that may stay empty for the sake of a smaller cut, tried in turn."""
+"""The shares of a budget that may stay empty for the sake of a smaller cut. They are tried in turn."""
 ABOUT_AS_SMALL = 1.1
 MOST_ORDERS = 24
 
@@ -21,18 +21,18 @@ _UNPLACED = -1
 
 @dataclass(frozen=True)
 class Budget:
-    """Bytes that a device may use; None is no limit. A `half` device stores float32 weights in 16 bits."""
+    """The bytes that a device may use, or None for no limit. `half` stores float32 weights in 16 bits."""
 
     nbytes: int | None = None
     half: bool = False
 
 
 class Footprint:
-    """The memory that a set of units needs on one device. Each answer costs O(E), in numpy.
+    """Computes the memory that a set of units needs on one device. Each answer costs O(E), in numpy.
 
-    It is their weights, each once, plus the peak, over the set's units in order, of the live values that
-    the set reads or writes. An input is live from the start and an output until the end. A larger set
-    never needs less.
+    The need is the set's weights, each counted once, plus the peak, over its units in order, of the live
+    values that it reads or writes. An input is live from the start and an output until the end. A larger
+    set never needs less. The methods take the set as `chosen`, a boolean mask over the units.
     """
 
     def __init__(self, units: Units) -> None:
@@ -50,7 +50,7 @@ class Footprint:
         self._dies = np.where([f.returned for f in activations], self.count - 1, self._last_use)
 
     def weights(self, chosen: np.ndarray, half: bool = False) -> int:
-        """`chosen` is a mask over the units, here and below."""
+        """Return the bytes of the weights that the chosen units read."""
         sizes = self._half_bytes if half else self._weight_bytes
         return int(sizes[_used(self._weight_uses, chosen, len(sizes))].sum())
 
@@ -66,7 +66,7 @@ class Footprint:
         return budget.nbytes is None or self.need(chosen, budget.half) <= budget.nbytes
 
     def alone(self, half: bool = False) -> np.ndarray:
-        """What each unit needs on a device of its own."""
+        """Return the bytes that each unit would need on a device of its own."""
         sizes = self._half_bytes if half else self._weight_bytes
         total = np.zeros(self.count, np.int64)
         for (item, unit), nbytes in (
@@ -77,7 +77,7 @@ class Footprint:
         return total
 
     def crossing(self) -> np.ndarray:
-        """For each unit, the bytes that a cut just ahead of it would hand over."""
+        """Return, for each unit, the bytes that would cross a cut just before it."""
         inner = self._writer != OUTSIDE
         return self._spans(self._writer[inner] + 1, self._last_use[inner], self._activation_bytes[inner])
 
@@ -100,14 +100,14 @@ def _used(uses: tuple[np.ndarray, np.ndarray], chosen: np.ndarray, count: int) -
 
 
 def within(footprint: Footprint, labels: np.ndarray, budgets: Sequence[Budget]) -> bool:
-    """Whether every device holds the units that `labels` give it."""
+    """Tell whether the units that `labels` give to each device fit its budget."""
     return all(footprint.fits(labels == device, budget) for device, budget in enumerate(budgets))
 
 
 def fill(
     footprint: Footprint, choices: Sequence[Sequence[int]], budgets: Sequence[Budget]
 ) -> np.ndarray | None:
-    """A device for each unit, within the budgets, or None if no way was found.
+    """Return a device for each unit, within the budgets, or None if no such placement was found.
 
     `choices` lists the devices that may take each unit, the preferred first; devices are numbered by
     priority. Each device in turn takes the longest stretch that fits of the units that prefer it, and
@@ -162,7 +162,7 @@ def _stretches(
 def _take(
     footprint: Footprint, bound: np.ndarray, free: np.ndarray, budget: Budget, slack: float
 ) -> np.ndarray | None:
-    """The `bound` units, which have nowhere else to go, and as many of the first `free` ones as suit."""
+    """Choose the `bound` units, which no other device can take, and as many of the first `free` as suit."""
 
     def first(length: int) -> np.ndarray:
         chosen = bound.copy()
@@ -185,7 +185,7 @@ def _take(
 
 
 def _pack(footprint: Footprint, rank: np.ndarray, budgets: Sequence[Budget]) -> np.ndarray | None:
-    """First fit, taking units with no choice first and then the largest. Runs that fit go in at once."""
+    """Place units by first fit: those with no choice, then the largest. Runs that fit go in at once."""
     labels = np.full(footprint.count, _UNPLACED)
     queue = np.lexsort((-footprint.alone(), np.isfinite(rank).sum(axis=1) > 1))
     options = np.argsort(rank, axis=1, kind="stable")

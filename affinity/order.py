@@ -1,4 +1,4 @@
-"""The one topological sort."""
+"""Holds the topological sort that the rest of the code shares."""
 
 import heapq
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Patterns that name nodes: an exact name beats a glob, which beats `op:Type`."""
+"""Matches nodes against the patterns of pins. An exact name beats a glob, which beats `op:Type`."""
 
 import fnmatch
 import re
@@ -9,7 +9,7 @@ _WILDCARD = re.compile(r"[*?\[]")
 
 
 class Patterns:
-    """A set of patterns, to match against many nodes. O(1) for each node, plus O(globs).
+    """A set of patterns to match against many nodes. Each node costs O(1), plus O(globs).
 
     Among globs the one with the most literal characters wins, the later on a tie. Op types match in
     any letter case, and may be globs too.
@@ -27,7 +27,7 @@ class Patterns:
         self._by_op: dict[str, list[str]] = {}
 
     def matching(self, name: str, op: str, origin: str | None = None, origin_op: str = "") -> list[str]:
-        """Every pattern that matches a node, or the user's node that it came from. The strongest first."""
+        """Return all patterns that match a node or the user's node that it came from, the strongest first."""
         names = (name,) if origin is None or origin == name else (name, origin)
         found = [each for each in names if each in self._exact]
         found += [pattern for pattern, match in self._globs if any(map(match, names))]

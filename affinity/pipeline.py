@@ -1,4 +1,4 @@
-"""Placement for throughput: each device is a stage, and the slowest stage is made as fast as possible."""
+"""Places nodes for throughput. Each device is a stage, and the slowest stage is made as fast as possible."""
 
 from __future__ import annotations
 
@@ -15,19 +15,19 @@ from .order import topological_order
 from .units import OUTSIDE, Units
 
 MOST_CUTS = 160
-"""Places in one order at which a stage may end."""
+"""The number of places in one order at which a stage may end."""
 MOST_ORDERS = 8
 MOST_PERMUTED = 7
 """With more devices than this, stages follow the devices' priority."""
 EFFORT = 20_000
-"""Units of work for extra orders, and trial moves for each refinement. It bounds the time on any graph."""
+"""Limits the work on extra orders, and the moves of each refinement. It bounds the time on any graph."""
 WORTHWHILE = 0.99
-"""Scattering nodes must bring the slowest stage down to this share, for cuts cost more than is counted."""
+"""Scattering nodes must bring the slowest stage down to this share, since cuts cost more than is counted."""
 
 
 @dataclass(frozen=True)
 class Pipeline:
-    """`stages` has each device's seconds for one item. No placement has a slowest below `lower_bound`."""
+    """A placement, with the seconds of each stage. No placement's slowest stage beats `lower_bound`."""
 
     labels: np.ndarray
     stages: list[float]
@@ -43,7 +43,7 @@ def balance(
     start: np.ndarray,
     noise: float = 0.0,
 ) -> Pipeline:
-    """The best pipeline found, never slower than `start`, which must be a valid placement.
+    """Return the best pipeline found. It is never slower than `start`, which must be a valid placement.
 
     `seconds[unit, device]` is infinite where the device may not take the unit. Dynamic programming cuts
     each of a few topological orders into one stretch for each device, with the devices in any order;
@@ -68,7 +68,7 @@ def balance(
 
 
 def lower_bound(seconds: np.ndarray, rounds: int = 200) -> float:
-    """No placement has a faster slowest stage, whatever transfers cost.
+    """Return a time that the slowest stage of no placement can beat, whatever hand-overs cost.
 
     The slowest stage is at least any weighted mean of the stages, and a unit adds to that mean at least
     its cheapest weighted time. Any weights give a bound (they are the dual of the fractional problem);
@@ -89,7 +89,7 @@ def lower_bound(seconds: np.ndarray, rounds: int = 200) -> float:
 
 
 def _orders(units: Units) -> Iterator[list[int]]:
-    """The graph's own order, the one that finishes branches last to first, then seeded random ones."""
+    """Yield the graph's own order, the one that finishes branches last to first, then seeded random ones."""
     successors = units.successors()
     seen = [list(range(len(units)))]
     yield seen[0]
@@ -109,7 +109,7 @@ def _stretches(
     budgets: Sequence[Budget],
     order: Sequence[int],
 ) -> np.ndarray | None:
-    """The best cutting of one order. A unit that its stage refuses goes to its fastest device."""
+    """Cut one order into the best stages. A unit that its stage refuses goes to its fastest device."""
     along = np.array(order)
     position = np.argsort(along)
     allowed = np.isfinite(seconds)
@@ -145,7 +145,7 @@ def _stretches(
 def _reach(
     footprint: Footprint, budget: Budget, own: np.ndarray, position: np.ndarray, cuts: np.ndarray
 ) -> Iterator[int]:
-    """For each cut, the last one up to which a stretch fits the budget, beside the device's `own` units."""
+    """Yield, for each cut, the last cut up to which a stretch fits the budget beside the `own` units."""
     end = len(cuts) - 1 if footprint.fits(position >= 0, budget) else 0
     for first, begin in enumerate(cuts):
         end = max(end, first)
@@ -157,7 +157,7 @@ def _reach(
 
 
 def _cut_places(units: Units, position: np.ndarray, work: np.ndarray) -> np.ndarray:
-    """Every place if there are few; else the smallest cut in each equal share of time and of length."""
+    """Return where a stage may end: anywhere, or at the smallest cut in each share of time and length."""
     count = len(position)
     if count <= MOST_CUTS:
         return np.arange(count + 1)
@@ -174,7 +174,7 @@ def _cut_places(units: Units, position: np.ndarray, work: np.ndarray) -> np.ndar
 
 
 def _handovers(units: Units, block: np.ndarray, size: int) -> np.ndarray:
-    """For each stretch of blocks from i up to j, the values and the bytes that enter or leave it."""
+    """Count, for each stretch of blocks from i up to j, the values and the bytes that enter or leave it."""
     block_of = block.tolist()
     boxes = []  # (least i, greatest i, least j, greatest j, bytes)
     for activation in units.activations:
@@ -195,7 +195,7 @@ def _handovers(units: Units, block: np.ndarray, size: int) -> np.ndarray:
 
 
 def _best_stages(costs: Sequence[np.ndarray]) -> list[tuple[int, int, int]] | None:
-    """(device, first cut, last cut) for each stage, given `costs[device][first, last]`. O(2^D D K^2)."""
+    """Return each stage's (device, first cut, last cut), given `costs[device][first, last]`. O(2^D D K^2)."""
     count, size = len(costs), len(costs[0])
     permuted = count <= MOST_PERMUTED
     slowest = {0: np.array([0] + [np.inf] * (size - 1))}
@@ -244,7 +244,7 @@ def _faster(stages: Sequence[float], before: Sequence[float]) -> bool:
 
 
 def _moves(loads: Loads) -> Iterator[list[tuple[int, int]]]:
-    """Units at a cut change device, alone or with a neighbour; then any unit does; then two swap."""
+    """Yield moves to try: of units at a cut, alone or with a neighbour, then of any unit, then swaps."""
     labels, devices = loads.labels, range(len(loads.stages))
     everyone = range(len(labels))
     at_cuts = [unit for unit in everyone if any(labels[n] != labels[unit] for n in loads.neighbours(unit))]

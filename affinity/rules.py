@@ -21,7 +21,7 @@ class Rule:
     _: KW_ONLY
     domain: str = ""
     when: Callable[[Node], bool] | None = field(default=None, repr=False)
-    """A further condition on the node."""
+    """A function that tests any further condition on the node."""
 
     def matches(self, node: Node) -> bool:
         """Tell whether the rule applies to a node."""

@@ -1,8 +1,8 @@
-"""Disjoint sets of the integers below a size."""
+"""Keeps disjoint sets of the integers below a given size."""
 
 
 class UnionFind:
-    """Each set is named by its least member. O(log n) for each call, amortised, by path halving."""
+    """Disjoint sets, each named by its least member. A call costs O(log n), amortised, by path halving."""
 
     def __init__(self, size: int) -> None:
         self._parent = list(range(size))
@@ -15,7 +15,7 @@ class UnionFind:
         return item
 
     def union(self, one: int, other: int) -> bool:
-        """Join two sets. False if they were one already."""
+        """Join two sets. Return False if they were one set already."""
         one, other = self.find(one), self.find(other)
         if one < other:
             self._parent[other] = one
@@ -24,7 +24,7 @@ class UnionFind:
         return one != other
 
     def numbered(self) -> list[int]:
-        """For each item, the number of its set. Sets are numbered from 0 by their least members. O(n)."""
+        """Return the number of each item's set. Sets are numbered from 0 by their least members. O(n)."""
         numbers: list[int] = []
         sets = 0
         for item, above in enumerate(self._parent):

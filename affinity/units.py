@@ -1,4 +1,4 @@
-"""A graph as placement by memory and by throughput sees it: units that move whole, and bytes."""
+"""Reduces a graph to what placement by memory or throughput needs: units that move whole, and bytes."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from .graph import Graph
 from .order import topological_order
 
 OUTSIDE = -1
-"""In place of a unit: the caller, who gives the inputs and takes the outputs."""
+"""Stands for the caller in place of a unit. The caller gives the inputs and takes the outputs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +33,7 @@ class Weight:
 
 @dataclass(frozen=True)
 class Units:
-    """Each must-group is one unit, and so is each other placed node. They are in a topological order."""
+    """A graph's units, in a topological order. Each must-group is one, and so is each other placed node."""
 
     members: list[list[int]]
     activations: list[Activation]
@@ -51,9 +51,10 @@ class Units:
 
 
 def units_of(graph: Graph, groups: Sequence[Sequence[int]] = ()) -> Units:
-    """Contract the disjoint `groups`, keeping the graph's own order as far as they allow.
+    """Return a graph's units, one for each of the disjoint `groups`, in the graph's order where possible.
 
-    What a copied node computes (a dequantised weight) is a flow that lives only while its reader runs.
+    The output of a copied node, such as a dequantised weight, is an activation that lives only while its
+    reader runs.
     """
     members = _members(graph, groups)
     unit_of = {node: unit for unit, nodes in enumerate(members) for node in nodes}

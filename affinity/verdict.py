@@ -1,14 +1,14 @@
-"""A device's answer for one node, and the decision that follows from all the answers."""
+"""A verdict is a device's answer for one node. A decision follows from the verdicts of all devices."""
 
 from dataclasses import dataclass
 from enum import StrEnum
 
 
 class Cause(StrEnum):
-    """What lies behind a verdict or a decision. Code decides by this, and never by the words beside it."""
+    """The cause of a verdict or a decision. Code decides by the cause, never by the words of the reason."""
 
     SUPPORT = "support"
-    """The device's runtime said so."""
+    """The device's runtime gave this answer."""
     PROFILE = "profile"
     DEFECT = "defect"
     PRECISION = "precision"
@@ -27,7 +27,7 @@ SETBACKS = (Cause.COMPILE_FAILURE, Cause.ACCURACY, Cause.MEMORY)
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """Whether a device takes a node, and why."""
+    """A device's answer to whether it takes a node, with the reason."""
 
     accepted: bool
     reason: str

@@ -1,4 +1,4 @@
-"""What can go wrong on a device that computes 64-bit types in 32 bits."""
+"""Finds the nodes that can go wrong on a device that computes 64-bit types in 32 bits."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .verdict import Cause, Verdict
 WIDE_INTEGERS = ("int64", "uint64")
 LIMIT = 2**31
 _SENTINEL = 2**62
-"""From here on, a number stands for 'to the end'. Devices saturate it."""
+"""A number of at least this size stands for 'to the end'. Devices saturate it."""
 
 
 _COUNTS = op_set("Shape ShapeOf Size ArgMax ArgMin NonZero NonMaxSuppression")
@@ -47,7 +47,7 @@ class Widths:
                     )
 
     def hazard(self, node: int) -> Verdict | None:
-        """The verdict of such a device on a node that it claims, unless nothing can go wrong."""
+        """Return a 32-bit device's verdict on a node that it accepts, or None if nothing can go wrong."""
         graph = self._graph
         op, values = graph.ops[node], [v for v in (*graph.reads[node], *graph.writes[node]) if v >= 0]
         dtypes = [graph.types[value].dtype for value in values]
@@ -70,7 +70,7 @@ class Widths:
         return None
 
     def limit(self, nodes: Sequence[int]) -> int:
-        """How large the integers that enter `nodes` may be, with room for the sums among them."""
+        """Return how large the integers that enter `nodes` may be, leaving room for the sums they compute."""
         graph = self._graph
         sums = (graph.writes[node][0] for node in nodes if graph.ops[node] in _ADDS)
         terms = 1 + sum(graph.types[v].dtype in WIDE_INTEGERS and not self.bounded[v] for v in sums)
