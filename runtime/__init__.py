@@ -1,4 +1,4 @@
-"""Devices and execution. Importing this loads no inference runtime, and turns their telemetry off."""
+"""Opens backends and runs submodels. Importing this loads no runtime, and turns their telemetry off."""
 
 import os
 

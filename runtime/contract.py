@@ -1,4 +1,4 @@
-"""What a backend is handed, and what it answers."""
+"""Defines the contract of plugins and backends: what they are handed, and what they answer."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
@@ -33,10 +33,10 @@ class Submodel:
 
 
 class Refusal(Exception):
-    """A device will not take a submodel. The message is in the runtime's words, where it has any.
+    """Raised if a backend will not take a submodel. The message is in the runtime's words, if it has any.
 
-    `nodes` names the nodes at fault if the runtime tells them; otherwise the caller must bisect. There
-    may be more at fault, unless it `names_all`. `reasons` has each one's own words, where they differ.
+    `nodes` names the nodes at fault if the runtime tells them; otherwise the caller must bisect. More nodes
+    may be at fault, unless `names_all` is set. `reasons` has a reason for each node, where these differ.
     """
 
     def __init__(
@@ -55,45 +55,45 @@ class Refusal(Exception):
 
 
 class Unavailable(Exception):
-    """A device is not on this machine, or its runtime cannot load it."""
+    """Raised if a device is not on this machine, or if its runtime cannot load it."""
 
 
 class NotInstalled(Unavailable):
-    """The package of a device's runtime is not installed."""
+    """Raised if the package of a device's runtime is not installed."""
 
 
 @dataclass(frozen=True)
 class Capabilities:
-    """Facts about a device that hold for every model. Planning goes by these, never by a device's name."""
+    """The facts that a backend states for all models. Planning goes by these, never by a device's name."""
 
     name: str
     """The full name, which starts with the plugin's prefix: `OV:GPU.1` or `ORT:QNN`."""
     kind: str
-    """`CPU`, `GPU` or `NPU`."""
+    """The kind of hardware: `CPU`, `GPU` or `NPU`."""
     hardware: str
     version: str
     """The version of the package that computes. Cached answers and code are kept apart by it."""
     formats: tuple[str, ...] = ("onnx",)
-    """The model formats that it reads: `onnx`, `openvino` or both."""
+    """The model formats that the backend reads: `onnx`, `openvino` or both."""
     simulated: bool = False
     """A simulator, a software adapter or an interpreter stands in for the hardware."""
     float32_as: str = "float32"
     """The type that float32 is computed in, with the options in force."""
     wide_types: bool = True
-    """False if int64, uint64 and float64 are computed in 32 bits."""
+    """The backend computes int64, uint64 and float64 in 64 bits. If False, it computes them in 32."""
     passes_sequences: bool = False
-    """Its submodels may have sequences as inputs and outputs."""
+    """The backend's submodels may have sequences as inputs and outputs."""
     memory: int | None = None
-    """Bytes of its own memory, if it reports any."""
+    """The size in bytes of the hardware's own memory, if the runtime reports it."""
     _: KW_ONLY
     needs_rank: bool = False
-    """It takes no input or output whose number of dimensions is unknown."""
+    """The backend takes no input or output whose number of dimensions is unknown."""
     static_shapes: bool = False
-    """It takes no node that reads a value with an open dimension, so it is not asked about any."""
+    """The backend takes no node that reads a value with an open dimension, so it is not asked about any."""
     refuses_shape_arithmetic: bool = False
-    """It accepts nodes that compute on shapes one by one, and may refuse them within a whole model."""
+    """The backend accepts nodes that compute on shapes one by one, and may refuse them in a whole model."""
     reference_for: tuple[str, ...] = ()
-    """The formats whose meaning it defines, so that other devices' results are compared with its own."""
+    """The model formats for which the backend can be the reference that other devices are compared with."""
     host_version: str = ""
     """The version of the runtime that hosts the package of `version`, if that is another package."""
     defects: Sequence[Defect] = field(default=(), compare=False)
@@ -102,18 +102,18 @@ class Capabilities:
 
 @dataclass(frozen=True)
 class CompileOptions:
-    """How a compiled submodel will be used."""
+    """The options that tell a backend how a compiled submodel will be used."""
 
     chained: bool = False
-    """Other submodels run before or after it, so it must not hold on to cores."""
+    """Other submodels run before or after this one, so it must not keep cores busy after its run."""
     overlapped: bool = False
     """Several calls are in flight at once, so submodels of one device must not take turns."""
     export: bool = False
-    """Its compiled blob will be asked for."""
+    """The submodel's blob will be asked for."""
     profile: bool = False
-    """The times of its nodes will be asked for."""
+    """The times of the submodel's nodes will be asked for."""
     half: str | None = None
-    """`float16` or `bfloat16`, if the submodel is meant to compute in that."""
+    """The half precision that the submodel is meant to compute in: `float16`, `bfloat16` or None."""
 
 
 class Executable(Protocol):
@@ -124,7 +124,10 @@ class Executable(Protocol):
     """
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
-        """Outputs by position. Safe from several threads; inputs are only read, results are the caller's."""
+        """Return the outputs by position.
+
+        This is safe from several threads. The inputs are only read, and the results belong to the caller.
+        """
 
 
 @runtime_checkable
@@ -132,7 +135,7 @@ class Bindable(Protocol):
     """An executable that can work in place on buffers of the host."""
 
     def bind(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[[], Any]:
-        """One native call that reads and fills these arrays. It serves one thread at a time."""
+        """Return a native call that reads and fills these arrays. It serves one thread at a time."""
 
 
 @runtime_checkable
@@ -140,7 +143,7 @@ class ResidentValue(Protocol):
     """A value in memory other than the host's."""
 
     def fetch(self) -> Any:
-        """A copy on the host."""
+        """Return a copy of the value in the host's memory."""
 
 
 @runtime_checkable
@@ -163,11 +166,11 @@ class Exportable(Protocol):
 @runtime_checkable
 class Profilable(Protocol):
     def node_seconds(self, inputs: Sequence[Any]) -> dict[str, float]:
-        """The runtime's own times for one run, by its own names for nodes. Needs `CompileOptions.profile`."""
+        """Run, and return the runtime's own times by its names for nodes. Needs `CompileOptions.profile`."""
 
 
 class Evaluates(Protocol):
-    """A reference backend that also answers for single ONNX nodes while a model is read."""
+    """A reference backend that can also compute single ONNX nodes, and their types, while a model is read."""
 
     def evaluate(self, model: Any) -> list[Any]:
         """Return the outputs of a model that has no inputs, or raise `Refusal`."""
@@ -177,7 +180,7 @@ class Evaluates(Protocol):
 
 
 class Backend(ABC):
-    """One opened device. It answers for, compiles and runs the submodels that it is handed."""
+    """One opened kind of hardware. It answers questions about submodels, compiles them and runs them."""
 
     capabilities: Capabilities
 
@@ -197,7 +200,7 @@ class Backend(ABC):
 class Plugin(ABC):
     """Offers the devices of one runtime. An entry point of the group `partitioner.backends` names the class.
 
-    The entry point's name is the prefix of the devices. Here, their names go without it, in upper case.
+    The entry point's name is the devices' prefix. The methods use names without it, in upper case.
     """
 
     formats: tuple[str, ...] = ("onnx",)

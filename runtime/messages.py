@@ -1,4 +1,4 @@
-"""What runtimes say: their errors without the source locations, and their chatter off the terminal."""
+"""Shortens the error messages of runtimes, and keeps what they print off the terminal."""
 
 import ctypes
 import os
@@ -37,7 +37,7 @@ _redirecting = threading.Lock()
 
 
 def plain_words(error: BaseException | str) -> str:
-    """An error of a runtime as one short line."""
+    """Return a runtime's error as one short line, without source locations."""
     words = " ".join(_NOISE.sub(" ", str(error)).split())
     words = words or " ".join(str(error).split()) or type(error).__name__
     return words if len(words) <= _LONGEST else words[: _LONGEST - 3] + "..."
@@ -48,7 +48,7 @@ def lacks_memory(error: BaseException) -> bool:
 
 
 def refusal_from(error: Exception, mention: re.Pattern[str], nodes: Mapping[str, str]) -> Refusal:
-    """`error` as a refusal. It blames the first `mention` that is a key of `nodes`, on that key's value."""
+    """Turn `error` into a refusal. It blames `nodes[name]`, for the first such name that `mention` finds."""
     if lacks_memory(error):
         return Refusal(plain_words(error), out_of_memory=True)
     names = (name for match in mention.finditer(str(error)) for name in match.groups())
@@ -59,7 +59,7 @@ def refusal_from(error: Exception, mention: re.Pattern[str], nodes: Mapping[str,
 def captured_output() -> Iterator[list[str]]:
     """Divert the process's standard output and error, for drivers that print as they load.
 
-    The list that this gives is filled with the lines on leaving. Other threads are diverted too, so
+    The list that this yields is filled with the lines when the block ends. Other threads are diverted, so
     keep the block short.
     """
     lines: list[str] = []

@@ -1,4 +1,4 @@
-"""The parts of an ONNX model that backends and the reader both need: nested graphs and stored weights."""
+"""Walks the nested graphs and the stored weights of an ONNX model, for both backends and the reader."""
 
 import mmap
 import os
@@ -23,7 +23,7 @@ _GRAPH, _GRAPHS = AttributeProto.GRAPH, AttributeProto.GRAPHS
 
 
 def bodies(node: NodeProto) -> list[GraphProto]:
-    """The graphs that `node` holds in its attributes."""
+    """Return the graphs that `node` holds in its attributes."""
     found: list[GraphProto] = []
     for attribute in node.attribute:
         if attribute.type == _GRAPH and not attribute.ref_attr_name:
@@ -34,7 +34,7 @@ def bodies(node: NodeProto) -> list[GraphProto]:
 
 
 def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
-    """`graph` and its bodies at any depth, outer ones first."""
+    """Yield `graph` and its bodies at any depth, outer ones first."""
     found = [graph]
     for current in found:
         yield current
@@ -43,7 +43,7 @@ def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
 
 
 def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    """`nodes`, then the nodes of their bodies at any depth."""
+    """Yield `nodes`, then the nodes of their bodies at any depth."""
     found = list(nodes)
     for node in found:
         yield node
@@ -52,21 +52,22 @@ def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
 
 
 def holders(graph: GraphProto) -> Iterator[tuple[NodeProto, NodeProto]]:
-    """Yield each node at any depth, with the top-level node that holds it or is it."""
+    """Yield each node at any depth, paired with the top-level node that holds it, or with itself."""
     return ((node, top) for top in graph.node for node in all_nodes([top]))
 
 
 def opsets(model: ModelProto) -> dict[str, int]:
-    """The version of each imported domain. The standard one is `""`."""
+    """Return the version of each imported domain. The standard domain is `""`."""
     return {entry.domain: entry.version for entry in model.opset_import}
 
 
 def every_node(model: ModelProto) -> Iterator[NodeProto]:
+    """Yield the nodes of a model's graph and of its functions, at any depth."""
     return all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)])
 
 
 def tensors_in(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
-    """The tensors that `nodes` hold in attributes and as their bodies' initializers, one level deep."""
+    """Yield the tensors that `nodes` hold in attributes and as their bodies' initializers, one level deep."""
     for node in nodes:
         for attribute in node.attribute:
             if attribute.type == AttributeProto.TENSOR and attribute.HasField("t"):
@@ -78,7 +79,7 @@ def tensors_in(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
 
 
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
-    """Every tensor that `model` stores, at any depth."""
+    """Yield every dense tensor that `model` stores, at any depth."""
     yield from model.graph.initializer
     yield from tensors_in(every_node(model))
 
@@ -93,7 +94,7 @@ def external_tensors(model: ModelProto) -> list[TensorProto]:
 
 
 def extent(tensor: TensorProto) -> tuple[str, int, int]:
-    """The file, offset and length of an external weight that `locate_weights` has seen."""
+    """Return the file, offset and length of an external weight that `locate_weights` has seen."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     return entries["location"], int(entries["offset"]), int(entries["length"])
 
@@ -108,11 +109,11 @@ def set_extent(tensor: TensorProto, location: str, offset: int, length: int) -> 
 
 
 def mapped_bytes(tensor: TensorProto) -> np.ndarray:
-    """The content of an external tensor. Nothing is read until it is used."""
+    """Return the content of an external tensor, mapped into memory. Nothing is read until it is used."""
     location, offset, length = extent(tensor)
     if not length:
         return np.empty(0, np.uint8)
-    # One mapping for each file, since each holds a file descriptor.
+    # Each file is mapped only once, since each mapping holds a file descriptor.
     status = os.stat(location)
     key = (location, status.st_ino, status.st_size, status.st_mtime_ns)
     mapping = _mappings.get(key)

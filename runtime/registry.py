@@ -47,7 +47,7 @@ def discover() -> list[Capabilities]:
 
 
 def known_devices(only_prefix: str | None = None) -> list[str]:
-    """Return the names that mean a device, whether or not this machine has it. None is opened."""
+    """Return the valid device names, whether or not this machine has the devices. No device is opened."""
     found = []
     for prefix in [only_prefix] if only_prefix else prefixes():
         with suppress(Unavailable), _importing():
@@ -68,7 +68,7 @@ def reference_backend(model_format: str) -> Backend:
 
 
 def prefixes() -> list[str]:
-    """Return the prefixes of all registered plugins. None is imported."""
+    """Return the prefixes of all registered plugins, without importing any."""
     return sorted(_registered(), reverse=True)
 
 

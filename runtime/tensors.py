@@ -1,4 +1,4 @@
-"""Element types, and the packed form in which runtimes hold those that numpy lacks."""
+"""Handles element types, and the packed form in which runtimes hold the types that numpy lacks."""
 
 from functools import cache
 from typing import Any
@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 HALF_TYPES = {"fp16": "float16", "bf16": "bfloat16"}
-"""The two half precisions: the name that users type, and the element type."""
+"""Maps the name that users type for each half precision to its element type."""
 
 _PACKED_BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
 
 
 @cache
 def numpy_type(dtype: str) -> np.dtype:
-    """The numpy type for a port's `dtype`."""
+    """Return the numpy type for a port's `dtype`."""
     if is_narrow(dtype):
         import ml_dtypes  # It takes longer to import than a cached model takes to load.
 
@@ -22,22 +22,22 @@ def numpy_type(dtype: str) -> np.dtype:
 
 
 def is_narrow(dtype: str | None) -> bool:
-    """Whether this is a type of ml_dtypes, which the runtimes' Python bindings do not convert."""
+    """Tell whether this is a type of ml_dtypes, which the runtimes' Python bindings do not convert."""
     return dtype is not None and (dtype in _PACKED_BITS or dtype.startswith(("bfloat", "float8_", "float6_")))
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
-    """True for numpy's floating and complex types, and for those of ml_dtypes."""
+    """Tell whether this is a floating or complex type, of numpy or of ml_dtypes."""
     return dtype.kind in "fc" or "float" in dtype.name
 
 
 def is_plain(dtype: str | None) -> bool:
-    """Whether numpy and the runtimes lay this type out alike, so that they can share a buffer."""
+    """Tell whether numpy and the runtimes lay this type out alike, so that they can share a buffer."""
     return dtype is not None and dtype != "string" and not is_narrow(dtype)
 
 
 def pack(array: np.ndarray) -> np.ndarray:
-    """The bytes of `array` as runtimes store them: small elements share a byte, the first lowest."""
+    """Return the bytes of `array` as runtimes store them: small elements share a byte, the first lowest."""
     raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     bits = _PACKED_BITS.get(array.dtype.name)
     if bits is None:
@@ -46,7 +46,7 @@ def pack(array: np.ndarray) -> np.ndarray:
 
 
 def unpack(raw: np.ndarray, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
-    """The inverse of `pack`, as a new array."""
+    """Return a new array from bytes in the form that `pack` gives."""
     raw = raw.reshape(-1).view(np.uint8)
     if bits := _PACKED_BITS.get(dtype):
         spread = np.unpackbits(raw, count=bits * int(np.prod(shape)), bitorder="little")
@@ -55,7 +55,7 @@ def unpack(raw: np.ndarray, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def owned(value: Any) -> Any:
-    """A copy of a tensor or a sequence that shares no memory with it."""
+    """Return a copy of a tensor or a sequence that shares no memory with it."""
     if isinstance(value, list):
         return [owned(item) for item in value]
     return np.array(value, order="C") if isinstance(value, np.ndarray) else value

@@ -1,1 +1,1 @@
-"""The built-in plugins. `pyproject.toml` registers them as any other package registers its own."""
+"""Holds the built-in plugins. `pyproject.toml` registers them as any other package registers its own."""

@@ -1,4 +1,4 @@
-"""The plugin for `onnx.reference`, the interpreter in numpy that comes with the onnx package.
+"""Offers `onnx.reference`, the interpreter in numpy that comes with the onnx package, as a device.
 
 It is slow. It folds constants and serves as the reference where ONNX Runtime is not installed.
 """
@@ -16,7 +16,7 @@ _NAME = "REFERENCE"
 
 
 class OnnxReferencePlugin(Plugin):
-    """Its one device is not listed among those of the machine, but it can be asked for by name."""
+    """A plugin with one device, which is not listed among the machine's but can be asked for by name."""
 
     def devices(self) -> list[str]:
         return []
@@ -99,7 +99,7 @@ class Interpreter:
 
 
 def _mend_old_ops(model: Any, opset: int) -> None:
-    """Rewrite, in place, the ops that the interpreter computes otherwise than an old opset defines them."""
+    """Rewrite, in place, the ops that the interpreter does not compute as an old opset defines them."""
     from onnx.helper import make_attribute, make_node
 
     from ..onnx_model import all_graphs
@@ -112,7 +112,7 @@ def _mend_old_ops(model: Any, opset: int) -> None:
                 node.attribute.extend([*others, make_attribute("momentum", 1.0)])
             elif (
                 node.op_type in ("Softmax", "LogSoftmax", "Hardmax") and opset < 13
-            ):  # These work on a matrix.
+            ):  # These first flatten their input to a matrix.
                 (x,), (y,), axis = node.input, node.output, next((a.i for a in node.attribute), 1)
                 graph.node.insert(at + 1, make_node("Reshape", [f"{y}/rows", f"{y}/shape"], [y]))
                 node.CopyFrom(make_node(node.op_type, [f"{y}/matrix"], [f"{y}/rows"], axis=1))

@@ -1,4 +1,4 @@
-"""Independent steps, run at once if that proves faster than one after another."""
+"""Runs independent steps at once, if that proves faster than one after another."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -6,12 +6,12 @@ from concurrent.futures import Executor, wait
 from typing import Any
 
 TRIALS = 4
-"""Runs timed each way before one is chosen."""
+"""The number of runs that are timed each way before one way is chosen."""
 WORTHWHILE = 0.9
 
 
 class ConcurrentSteps:
-    """Calls by the index of their step. An exception that one raises gets that index as `step`."""
+    """A call that runs several steps, given by index. A step's exception gets that index as its `step`."""
 
     def __init__(self, calls: Mapping[int, Callable[[], Any]], pool: Executor) -> None:
         self._calls, self._pool = calls, pool

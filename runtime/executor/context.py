@@ -1,4 +1,4 @@
-"""The buffers and the prepared calls of one run at a time."""
+"""An execution context holds the buffers and the prepared calls that serve one run at a time."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _ALIGNMENT = 64
 
 
 class Call(NamedTuple):
-    """`kind` is `subgraph`, or `transfer` for moving or dropping values after the step."""
+    """A prepared call. `kind` is `subgraph`, or `transfer` if it moves or drops values after its step."""
 
     run: Callable[[], Any]
     step: int
@@ -26,16 +26,16 @@ class Call(NamedTuple):
 
 
 class ExecutionContext:
-    """Nothing in it refers back to it, so its buffers go as soon as it does."""
+    """The buffers and calls of one run. Nothing in it refers back to it, so they are freed when it is."""
 
     def __init__(self, schedule: Schedule) -> None:
         values = _Values(schedule)
         self.take, self.give = values.take, values.give
         pool = ThreadPoolExecutor(thread_name_prefix="partitioner-step")  # It starts threads only on demand.
         self.calls: list[Call] = []
-        """One after another."""
+        """The calls that run the steps one after another."""
         self.quickest: list[Call] = []
-        """The same, with the steps of a stage at once if that proves faster."""
+        """The same calls, but independent steps run at once if that proves faster."""
         for stage, dying in zip(schedule.stages, schedule.dying, strict=True):
             steps = [Call(values.prepare(index), index) for index in stage]
             after = [call for index in stage for call in values.fetches(index)]
@@ -51,7 +51,7 @@ class ExecutionContext:
 
 
 class _Values:
-    """A slot with a buffer keeps it for good, and is written in place. Others hold a value while it lives."""
+    """The slots of one run. A slot's buffer is kept and written in place; other values go when they die."""
 
     def __init__(self, schedule: Schedule) -> None:
         self._schedule = schedule
@@ -137,7 +137,7 @@ class _Values:
         run()
 
     def fetches(self, index: int) -> list[Call]:
-        """For values that stay on their device, and that the host needs as well."""
+        """Return the calls that fetch a step's outputs that stay on the device but that the host needs."""
         schedule = self._schedule
         both = [s for s in schedule.steps[index].outputs if s in schedule.resident and s in schedule.on_host]
         return [Call(partial(self._fetch, both), index, "transfer")] if both else []

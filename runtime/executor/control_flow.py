@@ -1,4 +1,4 @@
-"""If, Loop and Scan driven from the host, over one executable for each body.
+"""Drives an If, a Loop or a Scan from the host, with one executable for each body.
 
 Each driver is itself an executable. It takes the node's operands in the order of the ONNX
 specification, then the values that its bodies capture. A body takes its own inputs, then its captures.
@@ -26,7 +26,7 @@ class Body:
     outputs: tuple[Port, ...]
 
     def counter(self, position: int, value: int | bool) -> np.ndarray:
-        """A Loop's trip number or condition: a scalar or one element, as the body declares."""
+        """Return a Loop's trip number or condition, as a scalar or one element, as the body declares it."""
         port = self.inputs[position]
         return np.full((1,) * len(port.type.shape or ()), value, port.type.dtype)
 
@@ -71,7 +71,7 @@ class LoopDriver:
 
 @dataclass(frozen=True)
 class Walk:
-    """How a Scan goes through one of its inputs, or fills one of its outputs."""
+    """The axis and the direction in which a Scan goes through an input, or fills an output."""
 
     axis: int
     backwards: bool
@@ -109,7 +109,7 @@ class ScanDriver:
 
 @dataclass(frozen=True)
 class Bound:
-    """A driver behind the ports of a step: each value once, and no constants.
+    """An executable that fits a driver to the ports of a step, which has each value once and no constants.
 
     The driver's input `k` is `fixed[k]` if there is one, else the step's input at `positions[k]`.
     `kept` picks the driver's outputs that something reads.
@@ -134,7 +134,7 @@ def _single(value: Any, role: str) -> Any:
 
 
 def _stack(rows: Sequence[Any], port: Port, axis: int) -> np.ndarray:
-    """With no rows, an empty tensor in which each unknown dimension is 0, as in ONNX Runtime."""
+    """Stack rows. No rows give an empty tensor in which each open dimension is 0, as in ONNX Runtime."""
     if rows:
         return np.stack(rows, axis)
     row = [size if isinstance(size, int) else 0 for size in port.type.shape or ()]

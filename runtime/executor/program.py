@@ -1,4 +1,4 @@
-"""Compiled submodels stitched into one executable: a flat list of calls over numbered slots."""
+"""Joins compiled submodels into one executable, which is a flat list of calls over numbered slots."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from .context import Call, ExecutionContext
 from .schedule import Schedule
 
 StepHook = Callable[[Call], Any]
-"""Makes a call in place of the executor, to time it, to wait for its device or to give up."""
+"""A function that makes each call for the executor, to time it, to wait for its device or to give up."""
 
 
 class StepFailure(Exception):
-    """The step at `index` raised the exception that is the cause of this one."""
+    """Raised if the step at `index` fails. The step's own exception is the cause of this one."""
 
     def __init__(self, index: int, error: Exception) -> None:
         super().__init__(str(error))
@@ -23,8 +23,8 @@ class StepFailure(Exception):
 class Program:
     """Runs a schedule's steps in order. Each slot holds the value that its port describes.
 
-    It is safe from several threads: each call in flight has a lane of its own, with its own buffers.
-    Inputs are only read, and results are the caller's.
+    It is safe from several threads, since each call in flight has its own execution context and buffers.
+    Inputs are only read, and the results belong to the caller.
     """
 
     def __init__(self, schedule: Schedule) -> None:
@@ -32,11 +32,14 @@ class Program:
         self._idle: list[ExecutionContext] = []
 
     def release(self) -> None:
-        """Drop the buffers of the lanes that are idle. The next run makes new ones."""
+        """Drop the buffers of the execution contexts that are idle. The next run makes new ones."""
         self._idle.clear()
 
     def run(self, inputs: Sequence[Any], hook: StepHook | None = None) -> list[Any]:
-        """Outputs by position. Raises `StepFailure`, or what `hook` raises that is no `Exception`."""
+        """Return the outputs by position, or raise `StepFailure`.
+
+        If `hook` raises something that is no `Exception`, it passes through unchanged.
+        """
         try:
             context = self._idle.pop()
         except IndexError:
@@ -49,7 +52,7 @@ class Program:
             else:
                 for call in context.calls:
                     hook(call)
-        except Exception as error:  # A lane that failed is dropped, with whatever it holds.
+        except Exception as error:  # A context that failed is dropped, with whatever it holds.
             raise StepFailure(getattr(error, "step", call.step), error) from error
         results = context.give()
         self._idle.append(context)

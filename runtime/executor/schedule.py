@@ -1,4 +1,4 @@
-"""All that can be settled about a run before it starts: lifetimes, buffers and where values stay."""
+"""Settles all that is known of a run before it starts: lifetimes, buffers and where values stay."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from ..tensors import is_plain, numpy_type
 
 @dataclass(frozen=True)
 class Guard:
-    """Integers at these input positions must be below `limit` in size, or the call goes to `fallback`."""
+    """A check that sends a call to `fallback` unless the integers at these inputs are within `limit`."""
 
     positions: tuple[int, ...]
     limit: int
     fallback: Callable[[int], Executable]
-    """Is told the position at fault."""
+    """Returns the executable to run instead, given the position of the input at fault."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,12 +33,12 @@ class Step:
 
     @property
     def memory(self) -> Hashable:
-        """Where it can leave values, or None for the host alone."""
+        """The memory in which the step can leave values, or None if it has only the host's."""
         return self.executable.memory if isinstance(self.executable, DeviceResident) else None
 
 
 class Schedule:
-    """Shared by the lanes of a program, and never changed. Built in O(steps' ports * buffers)."""
+    """The fixed layout of a run, which all execution contexts share. Built in O(steps' ports * buffers)."""
 
     def __init__(
         self,
@@ -56,10 +56,10 @@ class Schedule:
             steps,
         )
         self.stages = _stages(steps)
-        """Runs of steps that need nothing of each other and are on different devices."""
+        """The groups of consecutive steps that need nothing of each other and are on different devices."""
         self.bound = [len(steps) > 1 and self._can_bind(step) for step in steps]
-        """A lone step works on the caller's arrays, which saves it two copies."""
-        self.resident, self.on_host = self._whereabouts()
+        """Whether each step is bound to buffers. A lone step is not, which saves it two copies."""
+        self.resident, self.on_host = self._locate_values()
         self.dying = self._lifetimes()
         self.block_of, self.block_bytes = self._blocks()
 
@@ -69,8 +69,8 @@ class Schedule:
             port.type.static and is_plain(port.type.dtype) and nbytes(port) for port in ports
         )
 
-    def _whereabouts(self) -> tuple[dict[int, Hashable], set[int]]:
-        """The memory of each value that stays on its device, and the values that the host needs."""
+    def _locate_values(self) -> tuple[dict[int, Hashable], set[int]]:
+        """Return the memory of each value that stays on its device, and the values that the host needs."""
         written_in: dict[int, Hashable] = {}
         resident: dict[int, Hashable] = {}
         on_host = set(self.outputs)
@@ -85,7 +85,7 @@ class Schedule:
         return resident, on_host
 
     def _lifetimes(self) -> list[list[int]]:
-        """For each stage, the slots that nothing needs after it."""
+        """Return, for each stage, the slots that nothing needs after it."""
         last = {
             slot: number
             for number, stage in enumerate(self.stages)
@@ -100,7 +100,7 @@ class Schedule:
         return dying
 
     def _blocks(self) -> tuple[dict[int, int], list[int]]:
-        """A block of memory for each slot of a bound step. Slots that never live together share one."""
+        """Give each slot of a bound step a block of memory. Slots that never live together share one."""
         wanted = {
             s
             for step, bound in zip(self.steps, self.bound, strict=True)
@@ -129,7 +129,7 @@ class Schedule:
 
 
 def nbytes(port: Port) -> int:
-    """Of a static port."""
+    """Return the size in bytes of a port whose shape is static."""
     return math.prod(map(int, port.type.shape or ())) * numpy_type(str(port.type.dtype)).itemsize  # type: ignore[arg-type]
 
 

@@ -1,4 +1,4 @@
-"""Calls on a stream of items, several at a time, with the results in order."""
+"""Calls a function on a stream of items, several at a time, and keeps the results in order."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -13,11 +13,11 @@ Result = TypeVar("Result")
 def ordered_map(
     call: Callable[[Item, Event], Result], items: Iterable[Item], in_flight: int
 ) -> Generator[Result, None, None]:
-    """`call(item, stopped)` for each item, on threads, with at most `in_flight` taken and not yet yielded.
+    """Yield `call(item, stopped)` for each item, in order. The calls run on threads.
 
-    `items` is read in the caller's thread. An error, of a call or of `items`, is raised after the results
-    of all earlier items. However the iteration ends, `stopped` is set, so that calls can give up early,
-    and no thread outlives it.
+    At most `in_flight` items are taken and not yet yielded. `items` is read in the caller's thread. An
+    error, of a call or of `items`, is raised after the results of all earlier items. However the iteration
+    ends, `stopped` is set, so that calls can give up early, and no thread outlives it.
     """
     source = iter(items)
     pending: deque[Future[Result]] = deque()

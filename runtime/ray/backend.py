@@ -1,4 +1,4 @@
-"""A device in a Ray actor. Scheduling, transport, restarts and retries are all Ray's."""
+"""Runs a backend in a Ray actor. Ray does all scheduling, transport, restarts and retries."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ from .host import Host
 from .packing import pack
 
 RETRIES = 3
-"""How often a call may lose its actor. An input that crashes the device must not do so for ever."""
+"""The retries of a call that loses its actor. An input that crashes the device must not do so for ever."""
 START_SECONDS = 60.0
-"""How long an actor may wait for resources that others hold."""
+"""The time that an actor may wait for resources that others hold."""
 GRACE_SECONDS = 10.0
-"""How long a call waits for a lost node to be replaced."""
+"""The time that a call waits for a lost Ray node to be replaced."""
 
 _keys = itertools.count()
 _opening = threading.Lock()
@@ -39,9 +39,9 @@ def open_actor(
     allow_low_precision: bool,
     resources: Mapping[str, float],
 ) -> RayBackend:
-    """The device's actor on the cluster that this process has joined. Raises `Unavailable`.
+    """Return the device's actor on the cluster that this process has joined, or raise `Unavailable`.
 
-    Plans that name the same device share it, since it holds the resources. It ends with its last user.
+    Plans that name the same device share its actor, which holds the resources and ends with its last user.
     """
     context = ray.get_runtime_context()
     key = repr(
@@ -86,7 +86,7 @@ class RayBackend(Backend):
 
     @cached_property
     def capabilities(self) -> Capabilities:  # type: ignore[override]
-        """Waits for the actor to start."""
+        """The capabilities of the actor's backend. Reading them waits for the actor to start."""
         if not ray.wait([self._started], timeout=START_SECONDS)[0]:
             raise Unavailable(
                 f"its actor did not start in {START_SECONDS:g} s. It needs {describe(self.resources)}, "
@@ -126,7 +126,7 @@ class RayBackend(Backend):
 
 @dataclass(eq=False)
 class RayExecutable:
-    """`again` lets a restarted actor compile the submodel anew. Without it, a restart fails the call."""
+    """A submodel compiled in an actor. After a restart it is compiled anew from `again`, or calls fail."""
 
     backend: RayBackend
     key: int
@@ -159,7 +159,7 @@ class Remote:
     hosts: tuple[RayBackend, ...]
 
     def fetch(self) -> Any:
-        """Waits for the value, and gives a copy that is the caller's."""
+        """Wait for the value, and return a copy that belongs to the caller."""
         try:
             return owned(_get(self.reference, self.hosts))
         except ray.exceptions.RayError as error:
@@ -167,7 +167,7 @@ class Remote:
 
 
 def _get(reference: Any, hosts: Sequence[RayBackend]) -> Any:
-    """Ray would wait for ever to restart an actor whose only node is gone."""
+    """Wait for a value, but not for ever, as Ray would to restart an actor whose only node is gone."""
     possible = time.monotonic()
     while True:
         with suppress(ray.exceptions.GetTimeoutError):

@@ -1,4 +1,4 @@
-"""Reaching a Ray cluster, or starting a private one, and what it has to offer."""
+"""Joins a Ray cluster or starts a private one, and checks its resources."""
 
 import ipaddress
 import os
@@ -19,12 +19,12 @@ _PRIVATE = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # An actor that names no GPU still sees this machine's.
 }
 _joined: dict[str, str] = {}
-"""Each cluster's own address, to the one that it was reached by."""
+"""Maps each cluster's own address to the address by which it was reached."""
 
 
 @contextmanager
 def privately() -> Iterator[None]:
-    """Nodes started within listen on loopback and contact nothing outside this machine.
+    """Make the Ray nodes that start in this block listen on loopback and contact no other machine.
 
     Ray's API server asks cloud metadata addresses who hosts it, even with the dashboard and the usage
     statistics off, and has no switch. Actors do not need it, so it is not started.
@@ -70,7 +70,7 @@ def connect(address: str | None = None) -> None:
 
 
 def _knock(address: str) -> bool:
-    """Raises `OSError` if nothing listens there, where Ray would try for minutes. Whether it is loopback."""
+    """Tell whether an address is loopback. Raise `OSError` if nothing listens: Ray would try for minutes."""
     if address == "auto":
         return False
     where = urlsplit(address if "://" in address else f"//{address}")
@@ -79,7 +79,7 @@ def _knock(address: str) -> bool:
 
 
 def shortage(wanted: Mapping[str, Mapping[str, float]]) -> str | None:
-    """Why the live nodes cannot hold one actor for each of `wanted`, however idle they are; else None."""
+    """Return why the live nodes, even if idle, cannot hold one actor for each of `wanted`, or None."""
     nodes = [entry["Resources"] for entry in ray.nodes() if entry["Alive"]]
     for name, resources in wanted.items():
         if not any(all(has.get(key, 0) >= amount for key, amount in resources.items()) for has in nodes):
@@ -93,6 +93,6 @@ def shortage(wanted: Mapping[str, Mapping[str, float]]) -> str | None:
 
 
 def describe(resources: Mapping[str, float]) -> str:
-    """`GPU=1, rack_a=1`, without the entries that Ray gives every node."""
+    """Return resources as text, such as `GPU=1, rack_a=1`, without the entries that Ray adds by itself."""
     shown = sorted(key for key in resources if key not in ("object_store_memory", "node:__internal_head__"))
     return ", ".join(f"{key}={resources[key]:g}" for key in shown) or "nothing"

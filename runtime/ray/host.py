@@ -1,4 +1,4 @@
-"""The actor: one device on a Ray worker, and the submodels that it has compiled."""
+"""Defines the actor, which holds one backend on a Ray worker and the submodels that it has compiled."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .packing import PackedSubmodel, unpacked
 
 
 class Host:
-    """Ray restarts it empty, so each call says where its submodel can be had again."""
+    """The actor. Ray restarts it empty, so each call says where its submodel can be fetched again."""
 
     def __init__(
         self, device: str, backend: str, options: Mapping[str, Any], allow_low_precision: bool
@@ -45,7 +45,7 @@ class Host:
         self._compiled.pop(key, None)
 
     def run(self, key: int, again: tuple[Any, CompileOptions] | None, *inputs: Any) -> Sequence[Any] | Any:
-        """The outputs, or the only one. `again` is the parcel's reference and the tuning, or None."""
+        """Return the outputs, or the only one. `again` is the packed submodel's reference and options."""
         with self._turn:
             if key not in self._compiled:
                 if again is None:

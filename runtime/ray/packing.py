@@ -1,4 +1,4 @@
-"""A submodel with its own weights and no others, in Ray's object store, for a machine with another disk."""
+"""Packs a submodel with only its own weights into Ray's object store, for a machine with another disk."""
 
 from __future__ import annotations
 
@@ -23,14 +23,14 @@ ALIGNMENT = 4096
 
 @dataclass(frozen=True)
 class PackedSubmodel:
-    """`submodel.model` is the stored graph. `pieces` are parts of its weights file, with their offsets."""
+    """A submodel whose `model` is serialised. `pieces` are the parts of its weights file, with offsets."""
 
     submodel: Submodel
     pieces: list[tuple[int, Any]]
 
 
 def pack(submodel: Submodel) -> Any:
-    """A reference to the `PackedSubmodel`. The weights live in the store for as long as it does."""
+    """Return a reference to a new `PackedSubmodel`. The weights stay in the store as long as it does."""
     graph, pieces = (_pack_onnx if submodel.format == "onnx" else _pack_openvino)(submodel.model)
     return ray.put(PackedSubmodel(replace(submodel, model=graph), pieces))
 
@@ -64,7 +64,7 @@ def _put(content: np.ndarray, offset: int) -> Iterator[tuple[int, Any]]:
 
 @contextmanager
 def unpacked(packed: PackedSubmodel) -> Iterator[Submodel]:
-    """The submodel, with its weights in a temporary file. A runtime that maps it keeps it past the block."""
+    """Yield the submodel, with its weights in a temporary file. A runtime's mapping outlives the block."""
     with tempfile.TemporaryDirectory(prefix="partitioner-", ignore_cleanup_errors=True) as folder:
         weights = Path(folder, "model.bin").resolve()
         with weights.open("wb") as file:

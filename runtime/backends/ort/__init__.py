@@ -1,4 +1,4 @@
-"""The plugin for ONNX Runtime's providers. onnxruntime is imported only when one is listed or opened."""
+"""Offers ONNX Runtime's providers as devices. It imports onnxruntime only to list or to open one."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,7 +12,7 @@ _ALWAYS_KNOWN = ("CPU", "COREML", "CUDA", "DML", "NVTENSORRTRTX", "QNN", "ROCM",
 
 
 class OnnxRuntimePlugin(Plugin):
-    """Each execution provider is a device."""
+    """The plugin `ORT`, which has a device for each provider."""
 
     def devices(self) -> list[str]:
         from . import providers

@@ -1,4 +1,4 @@
-"""The backend for any ONNX Runtime provider."""
+"""Implements the backend for any ONNX Runtime provider."""
 
 import os
 import re
@@ -29,16 +29,16 @@ _COMMON_OPS = """<ir_version: 8, opset_import: ["": 13]>
 
 
 class _LeftToCpu(Refusal):
-    """The provider left nodes to the CPU. `ops` has the op that each had by then, after any fusion."""
+    """The provider left nodes to the CPU. `ops` gives each node's op at that point, after any fusion."""
 
     ops: dict[str, str]
 
 
 class OrtBackend(Backend):
-    """One provider, which must take every node itself: ONNX Runtime's own fallback to the CPU is refused.
+    """The backend for one provider, which must take every node: ONNX Runtime's fallback to CPU is refused.
 
-    An option is the provider's, unless it names a field of `SessionOptions` or has a dot in it, as the
-    keys of the session's configuration do.
+    An option goes to the provider, unless it names a field of `SessionOptions` or has a dot in it, as
+    the keys of the session's configuration do.
     """
 
     def __init__(self, provider: providers.Provider) -> None:
@@ -46,11 +46,11 @@ class OrtBackend(Backend):
         self.capabilities = provider.capabilities
         self._first_session = None
         if provider.name != providers.CPU or provider.options:
-            # Kept, so that the driver stays loaded.
+            # The session is kept so that the hardware's driver stays loaded.
             self._first_session = self._prove_loadable()
 
     def query(self, submodel: Submodel) -> None:
-        # The basic level folds what constants alone feed, as compiling will.
+        # The basic level folds the nodes that are fed by constants alone, as compiling will.
         on_cpu = self._provider.name == providers.CPU
         level = _LEVELS.ORT_DISABLE_ALL if on_cpu else _LEVELS.ORT_ENABLE_BASIC
         light = {"intra_op_num_threads": 1, "session.disable_prepacking": 1}
@@ -75,7 +75,7 @@ class OrtBackend(Backend):
         session = self._session_or_refusal(model, _AS_WRITTEN)
         try:
             return list(session.run(None, {}))
-        except Exception as error:  # Its errors share no base class.
+        except Exception as error:  # ONNX Runtime's errors share no base class.
             raise Refusal(plain_words(error)) from error
 
     def output_types(self, model: onnx.ModelProto) -> dict[str, onnx.TypeProto]:
@@ -97,7 +97,7 @@ class OrtBackend(Backend):
         return (HostExecutable if on_host else OrtExecutable)(session, submodel, blob)
 
     def _checked_session(self, submodel: Submodel, settings: dict[str, Any]) -> ort.InferenceSession:
-        """A session in which the provider has every node."""
+        """Return an `InferenceSession` in which the provider has every node, or raise `Refusal`."""
         if submodel.format != "onnx":
             raise Refusal("ONNX Runtime runs only ONNX models")
         model = widen_outputs(submodel)
@@ -122,12 +122,12 @@ class OrtBackend(Backend):
             raise refusal_from(error, _MENTION, _top_level_names(model)) from error
         if self._provider.name == providers.CPU:
             return session
-        if strays := self._assigned(session, here=False):
+        if left_to_others := self._assigned(session, here=False):
             top = _top_level_names(model)
-            found = [(top.get(name) or top.get(_RENAMED.sub("", name)), op) for name, op in strays]
+            found = [(top.get(name) or top.get(_RENAMED.sub("", name)), op) for name, op in left_to_others]
             reasons = {name: self._left_to_cpu([op]) for name, op in found if name}
             refusal = _LeftToCpu(
-                self._left_to_cpu([op for _, op in strays]),
+                self._left_to_cpu([op for _, op in left_to_others]),
                 list(reasons),
                 reasons=reasons,
                 names_all=all(name for name, _ in found),
@@ -140,7 +140,7 @@ class OrtBackend(Backend):
         return f"{self._provider.name} leaves this {', '.join(dict.fromkeys(ops))} to the CPU"
 
     def _assigned(self, session: ort.InferenceSession, here: bool) -> list[tuple[str, str]]:
-        """The name and op of each node that this provider got, or of each that another did."""
+        """Return the name and op of each node that this provider got or, unless `here`, that others got."""
         return [
             (node.name, node.op_type)
             for part in session.get_provider_graph_assignment_info()
@@ -173,7 +173,7 @@ class OrtBackend(Backend):
         return session
 
     def _prove_loadable(self) -> ort.InferenceSession:
-        """A provider that fails to load is still listed, while the CPU does its work."""
+        """Open a small model on the provider, since one that fails to load is still listed as available."""
         if self._provider.name != providers.CPU and not hasattr(ort.InferenceSession, _ASSIGNMENT):
             raise Unavailable("before version 1.24, ONNX Runtime does not tell which nodes a provider takes")
         settings = {"log_severity_level": _WARNINGS, **self._provider.options, "intra_op_num_threads": 1}
@@ -207,9 +207,7 @@ def _settings(options: CompileOptions, ports: Submodel) -> dict[str, Any]:
 
 
 def _are_original(refusal: _LeftToCpu, model: onnx.ModelProto) -> bool:
-    """Whether the refused nodes still have their own ops, and read from no other node that could be
-    fused in.
-    """
+    """Tell whether the refused nodes still have their own ops, and read from no node that could be fused."""
     written = {value for node in model.graph.node for value in node.output}
     return all(
         node.op_type == refusal.ops[node.name] and written.isdisjoint(node.input)
@@ -223,7 +221,7 @@ def _top_level_names(model: onnx.ModelProto) -> dict[str, str]:
 
 
 def _like(default: Any, value: Any) -> Any:
-    """`value`, which may have come as text, in the type of a session option's `default`."""
+    """Convert `value`, which may have come as text, to the type of a session option's `default`."""
     if not isinstance(value, str) or isinstance(default, str):
         return value
     if isinstance(default, int):
@@ -232,7 +230,7 @@ def _like(default: Any, value: Any) -> Any:
 
 
 def _serialised(model: onnx.ModelProto, options: ort.SessionOptions) -> bytes:
-    """ONNX Runtime maps external weights itself, but wants their locations relative to one folder."""
+    """Serialise a model. ONNX Runtime maps external weights itself, but needs paths under one folder."""
     if external_tensors(model):
         model = private_copy(model)
         places = [

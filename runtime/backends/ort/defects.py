@@ -1,4 +1,4 @@
-"""The nodes that a provider accepts and then computes wrongly. A test shows each on the runtime alone."""
+"""Lists the nodes that a provider accepts and computes wrongly. A test shows each on the runtime alone."""
 
 import math
 from typing import Any

@@ -1,4 +1,4 @@
-"""Run an ONNX Runtime session."""
+"""Runs a submodel that ONNX Runtime has compiled."""
 
 import ctypes
 import json
@@ -20,14 +20,14 @@ from ...tensors import is_narrow, numpy_type, pack, unpack
 
 _KERNEL_TIME = "_kernel_time"
 _WEBGPU_TURN = threading.RLock()
-"""WebGPU's sessions share one command encoder, which serves one thread at a time."""
+"""Guards the command encoder that all WebGPU sessions share, which serves one thread at a time."""
 
 
 def widen_outputs(submodel: Submodel) -> onnx.ModelProto:
-    """The model, with casts to float32 on narrow outputs if there is no other way to fetch them.
+    """Return the model, with casts to float32 on narrow outputs if there is no other way to fetch them.
 
-    They can be fetched only in a call that is fed `OrtValue`s alone, and Python cannot make one of
-    strings or of a sequence.
+    Narrow outputs can be fetched only in a call whose inputs are all `OrtValue`s, and Python cannot make
+    an `OrtValue` of strings or of a sequence.
     """
     if not any(is_narrow(port.type.dtype) for port in submodel.outputs) or _all_numeric(submodel):
         return submodel.model
@@ -43,7 +43,7 @@ def widen_outputs(submodel: Submodel) -> onnx.ModelProto:
 
 
 class OrtExecutable:
-    """A session. Calls go to its native half, past some 10 microseconds of checks in Python."""
+    """Runs an `InferenceSession` through its native object, which saves some 10 microseconds a call."""
 
     def __init__(self, session: ort.InferenceSession, submodel: Submodel, blob: bytes | None = None) -> None:
         self._session, self._native, self._blob = session, session._sess, blob
@@ -64,7 +64,7 @@ class OrtExecutable:
         return blob
 
     def node_seconds(self, inputs: Sequence[Any]) -> dict[str, float]:
-        """The quickest of all its runs. A session can be profiled once."""
+        """Return each node's shortest time over all runs so far. A session can be profiled only once."""
         self.run(inputs)
         path = Path(self._session.end_profiling())
         events = json.loads(path.read_bytes())
@@ -89,7 +89,7 @@ class OrtExecutable:
 
 
 class HostExecutable(OrtExecutable):
-    """A session whose provider reads and writes the host's memory."""
+    """An executable whose provider reads and writes the host's memory."""
 
     def bind(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> Callable[[], Any]:
         binding = self._session.io_binding()
@@ -103,7 +103,7 @@ class HostExecutable(OrtExecutable):
 
 
 class DeviceExecutable(OrtExecutable):
-    """A session on an accelerator with memory of its own. `memory` is that memory's kind and number."""
+    """An executable on an accelerator with its own memory. `memory` is that memory's kind and number."""
 
     def __init__(
         self, session: ort.InferenceSession, submodel: Submodel, blob: bytes | None, memory: tuple[str, int]
@@ -139,6 +139,8 @@ class DeviceExecutable(OrtExecutable):
 
 @dataclass(frozen=True, eq=False)
 class OnDevice:
+    """A value that stays in an accelerator's memory, with the lock to hold while fetching it."""
+
     value: ort.OrtValue
     turn: AbstractContextManager[Any]
 

@@ -1,4 +1,4 @@
-"""ONNX Runtime's providers, built in or plugin: their names, their hardware and the options they need."""
+"""Finds ONNX Runtime's providers, built in or from plugin packages, with their hardware and options."""
 
 import importlib
 import importlib.metadata
@@ -31,7 +31,7 @@ _load_errors: dict[str, str] = {}
 
 @dataclass(frozen=True, eq=False)
 class Provider:
-    """One device of one provider. `ep_device` is set for a plugin, which is chosen by it and not by name."""
+    """One device of one provider. `ep_device` is set for a plugin provider, which is not chosen by name."""
 
     name: str
     options: dict[str, str]
@@ -40,12 +40,12 @@ class Provider:
 
     @property
     def own_memory(self) -> tuple[str, int] | None:
-        """Where values can stay between two sessions, as `IOBinding` names it."""
+        """The memory in which values can stay between two subgraphs, as `IOBinding` names it, or None."""
         kind = _MEMORIES.get(short_name(self.name))
         return (kind, int(self.capabilities.name.partition(".")[2] or 0)) if kind else None
 
     def export_options(self, path: str) -> dict[str, Any]:
-        """The session options that write its compiled form to `path`; none if it has no such form."""
+        """Return the session options that write the compiled model to `path`, if the provider has any."""
         if self.name == CPU:
             return {"optimized_model_filepath": path}
         if short_name(self.name) in _WITH_CONTEXT:
@@ -58,12 +58,13 @@ def short_name(provider: str) -> str:
 
 
 def known() -> list[str]:
+    """Return the short names of all providers that the installed packages know, present or not."""
     listed = [*ort.get_all_providers(), *_plugins(), *(device.ep_name for device in ort.get_ep_devices())]
     return [short_name(provider) for provider in listed]
 
 
 def present() -> list[str]:
-    """The devices that are listed here, each instance apart. Some may yet fail to load."""
+    """Return the devices that are listed on this machine, each instance apart. Some may fail to load."""
     for provider in _plugins():
         _register(provider)
     found = []
@@ -74,7 +75,7 @@ def present() -> list[str]:
 
 
 def find(device: str, options: dict[str, Any], allow_low_precision: bool) -> Provider:
-    """The provider for a name such as `CUDA.1`, with the user's `options` on top of those it needs."""
+    """Return the provider for a name such as `CUDA.1`, with the user's `options` over those it needs."""
     name, dot, instance = device.partition(".")
     if dot and not instance.isdecimal():
         raise Unavailable(f"{instance!r} is not the number of a device")
@@ -146,7 +147,7 @@ def _needed_options(name: str, provider: str, hardware: str, allow_low_precision
     else:
         options["backend_type"] = "htp"
     if hardware == "CPU":
-        # The simulator must be told which chip it stands for, or it claims nodes that it cannot compile.
+        # The simulator must be told which chip it stands for, or it accepts nodes that it cannot compile.
         options |= {"soc_model": 60, "htp_arch": 73}
     return options
 
@@ -176,7 +177,7 @@ def _version(provider: str) -> str:
 
 
 def _ep_devices(provider: str) -> list[Any]:
-    """A provider's devices, accelerators first."""
+    """Return a provider's accelerators, NPUs first, or its other devices if it has no accelerator."""
     devices = [device for device in ort.get_ep_devices() if device.ep_name == provider]
     accelerators = [device for device in devices if device.device.type.name != "CPU"]
     return sorted(accelerators, key=lambda device: device.device.type.name != "NPU") or devices
@@ -184,7 +185,7 @@ def _ep_devices(provider: str) -> list[Any]:
 
 @cache
 def _plugins() -> dict[str, ModuleType]:
-    """The installed plugin packages, by the name of their provider."""
+    """Return ONNX Runtime's installed plugin packages, by the name of their provider."""
     found = {}
     for name in sorted(module.name for module in pkgutil.iter_modules()):
         if name.startswith("onnxruntime_ep_") or name == "onnxruntime_qnn":

@@ -1,4 +1,4 @@
-"""The plugin for OpenVINO's devices. openvino is imported only when a device is listed or opened."""
+"""Offers OpenVINO's devices. It imports openvino only to list or to open one."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,7 +10,7 @@ from ...messages import plain_words
 
 
 class OpenVinoPlugin(Plugin):
-    """The devices of one `openvino.Core`, which is by default its own."""
+    """The plugin `OV`, which offers the devices of one `openvino.Core`. By default it makes its own core."""
 
     formats = ("onnx", "openvino")
 
@@ -42,7 +42,7 @@ class OpenVinoPlugin(Plugin):
     def _open(self, name: str, options: Mapping[str, Any], allow_low_precision: bool) -> Backend:
         from .backend import OvBackend
 
-        # Listing the devices loads every plugin and driver, which a user of the CPU should not wait for.
+        # Listing the devices loads all of OpenVINO's plugins and drivers. A CPU user should not wait.
         if name != "CPU":
             present = {own.upper(): own for own in self.devices()}
             wanted = name.upper()

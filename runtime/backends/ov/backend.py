@@ -1,4 +1,4 @@
-"""The backend for any OpenVINO device."""
+"""Implements the backend for any OpenVINO device."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,7 +19,7 @@ _PRECISION, _MODE = "INFERENCE_PRECISION_HINT", "EXECUTION_MODE_HINT"
 
 
 class OvBackend(Backend):
-    """One device of one `openvino.Core`. It takes ONNX and OpenVINO submodels."""
+    """The backend for one device of one `openvino.Core`. It takes ONNX and OpenVINO submodels."""
 
     def __init__(
         self, core: ov.Core, device: str, options: Mapping[str, Any], allow_low_precision: bool
@@ -75,18 +75,18 @@ class OvBackend(Backend):
 
     def compile(self, submodel: Submodel, options: CompileOptions) -> OvExecutable:
         model, weights = read(self._core, submodel)
-        compiled = self._compile(model, submodel, self._tuned(options, submodel.format))
+        compiled = self._compile(model, submodel, self._config_for(options, submodel.format))
         if weights:
             from ...onnx_model import let_go_of_pages
 
-            let_go_of_pages()  # The device has made its own, repacked copy of most.
+            let_go_of_pages()  # The device has made its own, repacked copy of most weights.
         return OvExecutable(compiled, submodel, weights, self._counts(compiled))
 
     def restore(self, blob: bytes, ports: Submodel, options: CompileOptions) -> OvExecutable:
         content = np.frombuffer(blob, np.uint8)  # The compiled model goes on reading its weights there.
         tensor = ov.Tensor(content, content.shape, ov.Type.u8)
         try:
-            compiled = self._core.import_model(tensor, self._device, self._tuned(options, ports.format))
+            compiled = self._core.import_model(tensor, self._device, self._config_for(options, ports.format))
         except RuntimeError as error:
             raise Refusal(plain_words(error)) from error
         return OvExecutable(compiled, ports, [content], self._counts(compiled))
@@ -94,10 +94,10 @@ class OvBackend(Backend):
     def _counts(self, compiled: ov.CompiledModel) -> bool:
         return "PERF_COUNT" in self._properties and compiled.get_property("PERF_COUNT") in (True, "YES")
 
-    def _tuned(self, options: CompileOptions, model_format: str) -> dict[str, Any]:
+    def _config_for(self, options: CompileOptions, model_format: str) -> dict[str, Any]:
         config: dict[str, Any] = {}
         if options.chained and not options.overlapped and self.capabilities.kind == "CPU":
-            # All pieces then share one executor and its warm threads, as they do under HETERO.
+            # All subgraphs then share one pool of warm threads, as they do under HETERO.
             config["EXCLUSIVE_ASYNC_REQUESTS"] = True
         config |= self._config
         if options.profile:

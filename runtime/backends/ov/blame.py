@@ -1,4 +1,4 @@
-"""Traces OpenVINO's complaints back to the nodes of a submodel."""
+"""Traces OpenVINO's errors back to the nodes of a submodel."""
 
 import re
 from collections.abc import Iterable
@@ -12,11 +12,12 @@ _MENTION = re.compile(r"'<Node\(\w+\): (.+?)>'|with name:? '(.+?)'|friendly_name
 
 
 def blamed(error: Exception, submodel: Submodel) -> Refusal:
+    """Turn an error of OpenVINO into a refusal, which names the node that the error mentions, if any."""
     return refusal_from(error, _MENTION, node_names(submodel))
 
 
 def nodes_behind(ops: Iterable[ov.Node], submodel: Submodel) -> list[str]:
-    """The nodes that `ops` were converted from. A helper op counts for the first named value it feeds."""
+    """Return the nodes that `ops` came from. A helper op counts for the first named value that it feeds."""
     if submodel.format == "openvino":
         return [op.friendly_name for op in ops]
     writers = {value: node.name for node in submodel.model.graph.node for value in node.output}
@@ -36,7 +37,7 @@ def nodes_behind(ops: Iterable[ov.Node], submodel: Submodel) -> list[str]:
 
 
 def node_names(submodel: Submodel) -> dict[str, str]:
-    """Each name by which OpenVINO may call a node, to the name of that node or of its top-level holder."""
+    """Map each name by which OpenVINO may call a node to that node, or to the top-level node around it."""
     if submodel.format == "openvino":
         return {op.friendly_name: op.friendly_name for op in submodel.model.get_ops()}
     from ...onnx_model import holders

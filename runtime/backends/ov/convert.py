@@ -1,4 +1,4 @@
-"""Convert an ONNX submodel with OpenVINO's front end."""
+"""Converts an ONNX submodel with OpenVINO's front end."""
 
 import io
 import re
@@ -22,13 +22,13 @@ from ...onnx_model import (
 from .blame import blamed, node_names, nodes_behind
 
 _MAPPED_FROM = 1 << 16
-"""Bytes. Smaller weights are read: they may be shapes or axes, which conversion must see."""
+"""The size in bytes from which weights are mapped. Smaller ones may be shapes, which conversion must see."""
 _FAILURE = re.compile(r"While validating ONNX node '<Node\(\w+\): (.+?)>':(.*?)(?=\n-- |\nSummary:|\Z)", re.S)
 _NO_RULE, _FAILED = "ONNXFrameworkNode", "NotSupportedONNXNode"
 
 
 def convert(core: ov.Core, submodel: Submodel) -> tuple[ov.Model, list[np.ndarray]]:
-    """The model, and mapped weights that must outlive it. Raises `Refusal`."""
+    """Return the converted model and the mapped weights that must outlive it, or raise `Refusal`."""
     embedded: set[str] = set()
     while True:
         proto, mapped = _self_contained(submodel.model, embedded)
@@ -52,7 +52,7 @@ def _front_end() -> tuple[Any, Any]:
 
 
 def _conversion_refusal(error: Exception, data: bytes, submodel: Submodel) -> tuple[Refusal, set[str]]:
-    """Refuse each node that has no conversion rule or whose rule failed, and name the latter apart."""
+    """Refuse the nodes whose conversion rule is missing or failed. Also return those whose rule failed."""
     if lacks_memory(error):
         return blamed(error, submodel), set()
     names = node_names(submodel)
@@ -85,14 +85,14 @@ def _conversion_refusal(error: Exception, data: bytes, submodel: Submodel) -> tu
 
 
 def _reads_unknown(op: ov.Node) -> bool:
-    """Whether `op` may have failed only because a node before it did."""
+    """Tell whether `op` may have failed only because a node before it did."""
     return any(value.element_type.is_dynamic() for value in op.input_values())
 
 
 def _self_contained(
     model: onnx.ModelProto, embedded: set[str]
 ) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
-    """`model` with no external or sparse weight, and the content of the weights that became inputs.
+    """Return `model` with no external or sparse weight, and the content of the weights that became inputs.
 
     OpenVINO opens external weights only beside a model file, so they are mapped here instead.
     """

@@ -1,4 +1,4 @@
-"""The ONNX nodes that OpenVINO accepts and then computes wrongly. A test shows each on the runtime alone."""
+"""Lists the ONNX nodes that OpenVINO accepts and gets wrong. A test shows each on the runtime alone."""
 
 from affinity.defects import Defect
 

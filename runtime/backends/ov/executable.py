@@ -1,4 +1,4 @@
-"""Run a compiled OpenVINO model."""
+"""Runs a submodel that OpenVINO has compiled."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ import openvino as ov
 from ...contract import Port, Submodel
 from ...tensors import is_narrow, numpy_type, pack, unpack
 
-# The native call. `InferRequest.infer` adds some 20 microseconds of Python to it.
+# This is the native call. `InferRequest.infer` adds some 20 microseconds of Python to it.
 _infer = ov._pyopenvino.InferRequest.infer
 
 
@@ -64,8 +64,8 @@ class OvExecutable:
             request.set_input_tensor(index, wrap(array))
         for index, (made, array) in enumerate(zip(self.compiled.outputs, outputs, strict=True)):
             request.set_output_tensor(index, _over(array, made.element_type))
-        held = zip((*request.input_tensors, *request.output_tensors), (*inputs, *outputs), strict=True)
-        if any(tensor.data.ctypes.data != array.ctypes.data for tensor, array in held):
+        pairs = zip((*request.input_tensors, *request.output_tensors), (*inputs, *outputs), strict=True)
+        if any(tensor.data.ctypes.data != array.ctypes.data for tensor, array in pairs):
             return partial(self._run_into, inputs, outputs)  # Two ports are one tensor, and take one buffer.
         return partial(_infer, request, {}, True, False)
 
@@ -84,7 +84,7 @@ class OvExecutable:
         return {info.node_name: info.real_time.total_seconds() for info in self.counters()}
 
     def counters(self) -> list[ov.ProfilingInfo]:
-        """Of this thread's last run, if it was compiled with `PERF_COUNT`."""
+        """Return the counters of this thread's last run, if the model was compiled with `PERF_COUNT`."""
         return getattr(self._last, "counters", [])
 
     def _request(self) -> ov.InferRequest:
@@ -113,7 +113,7 @@ def _wrapper(port: Port, element: ov.Type) -> Callable[[np.ndarray], ov.Tensor]:
 
 
 def _share(element: ov.Type, dtype: np.dtype, array: np.ndarray) -> ov.Tensor:
-    """A tensor over the memory of `array`, read-only or not. A strided one is copied."""
+    """Return a tensor over the memory of `array`, even a read-only one. A strided array is copied."""
     if not array.size:
         return ov.Tensor(element, array.shape)
     return _over(np.asarray(array, dtype, "C"), element)

@@ -11,7 +11,7 @@ from .blame import node_names
 
 
 def read(core: ov.Core, submodel: Submodel) -> tuple[ov.Model, list[np.ndarray]]:
-    """The submodel with its ports in order, and mapped weights that must outlive it. Raises `Refusal`."""
+    """Return the model, ports in order, and the mapped weights that must outlive it, or raise `Refusal`."""
     for port in (*submodel.inputs, *submodel.outputs):
         if port.type.kind != "tensor":
             raise Refusal(f"OpenVINO passes only tensors, and {port.name!r} is of kind {port.type.kind}")
