@@ -16,13 +16,13 @@ from ..plumbing.files import replacing
 
 
 def read_array(path: Path) -> np.ndarray:
-    """The array of a `.npy` file. Pickled objects are refused."""
+    """Return the array of a `.npy` file. Pickled objects are refused."""
     with _reading(path), path.open("rb") as file:
         return np.lib.format.read_array(file, allow_pickle=False)
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """The arrays of an `.npz` file, by name. Pickled objects are refused."""
+    """Return the arrays of an `.npz` file, by name. Pickled objects are refused."""
     with _reading(path), zipfile.ZipFile(path) as archive:
         return {
             member.removesuffix(".npy"): np.lib.format.read_array(archive.open(member), allow_pickle=False)
@@ -31,9 +31,9 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
-    """An `.npz` file, atomically.
+    """Write arrays to an `.npz` file, atomically.
 
-    Types that numpy lacks become float32, and a sequence `name/0`, `name/1`.
+    Types that numpy lacks become float32. A sequence becomes the arrays `name/0`, `name/1` and so on.
     """
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         for name, array in (pair for entry in arrays.items() for pair in _flat(*entry)):
@@ -69,7 +69,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def read_samples(paths: Iterable[Path]) -> list[dict[str, np.ndarray]]:
-    """One sample for each `.npz` file. A folder stands for its `.npz` files, in the order of their names."""
+    """Read one sample from each `.npz` file. A folder stands for its `.npz` files, sorted by name."""
     samples = []
     for path in paths:
         files = sorted(path.glob("*.npz")) if path.is_dir() else [path]

@@ -1,4 +1,4 @@
-"""Which values depend on which inputs, and the places where such a value decides what runs."""
+"""Tracks which values depend on which inputs, and the places where such a value decides what runs."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 
 CAUSES = ("random numbers", "state kept between calls", "the work of an unknown op or a leaf")
 RANDOM, STATE, UNKNOWN = range(len(CAUSES))
-"""The first values of every flow: what can change a result without being an input."""
+"""The first values of all `Dependencies`. They stand for what can change a result without being an input."""
 
 
 @dataclass(frozen=True)
 class Place:
     """A node that may be a branch. It is one if any of its `deciders` is not constant.
 
-    `question` is what they decide. `function` holds the node, and is empty for the main graph.
+    `question` is what they decide. `function` is the function that holds the node, or empty if none does.
     """
 
     node: str
@@ -27,7 +27,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Summary:
-    """A flow seen from outside. Every value in it is a root: one of the causes, or an input."""
+    """The dependencies of a graph, seen from outside. Each value in it is a root: a cause or an input."""
 
     outputs: list[tuple[int, ...]]
     places: list[Place]
@@ -35,7 +35,7 @@ class Summary:
 
 @dataclass
 class Dependencies:
-    """The values of one graph or function, bodies included. Loops make it cyclic."""
+    """The dependencies among the values of a graph or function, bodies included. Loops make them cyclic."""
 
     inputs: int
     places: list[Place] = field(default_factory=list)
@@ -48,7 +48,7 @@ class Dependencies:
         return len(CAUSES) + position
 
     def value(self, reads: Iterable[int] = ()) -> int:
-        """A new value that depends on `reads`. With none, it is a constant."""
+        """Add and return a value that depends on `reads`. Without any, it is a constant."""
         self._readers.append([])
         value = len(self._readers) - 1
         self.feed(value, reads)
@@ -59,7 +59,7 @@ class Dependencies:
             self._readers[read].append(value)
 
     def call(self, callee: Summary, arguments: Sequence[int], path: tuple[str, ...]) -> list[int]:
-        """Take over the callee's places, and give its outputs. Its nodes are not visited again."""
+        """Add the places of a called function, and return its outputs. Its nodes are not visited again."""
 
         def bound(roots: Sequence[int]) -> tuple[int, ...]:
             known = [*range(len(CAUSES)), *arguments]
@@ -69,7 +69,7 @@ class Dependencies:
         return [self.value(bound(roots)) for roots in callee.outputs]
 
     def summarise(self, outputs: Sequence[int]) -> Summary:
-        """Keep the places that some root decides: each once, with its first path. O(roots * edges)."""
+        """Return each place that a root decides, once and with its first path. O(roots * edges)."""
         roots: list[list[int]] = [[] for _ in self._readers]
         for root in range(len(CAUSES) + self.inputs):
             pending = [root]

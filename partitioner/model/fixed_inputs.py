@@ -1,4 +1,4 @@
-"""Checking what `shapes=` and `constants=` ask for against a model's inputs."""
+"""Checks what `shapes=` and `constants=` ask for against a model's inputs."""
 
 import operator
 from collections.abc import Collection, Iterable
@@ -14,6 +14,7 @@ from ..plumbing.text import listing, suggest
 
 
 def check_names(argument: str, given: Iterable[str], inputs: Collection[str]) -> None:
+    """Raise `InputError` if the option `argument` names something that is no input of the model."""
     for name in given:
         if name not in inputs:
             raise InputError(
@@ -23,7 +24,7 @@ def check_names(argument: str, given: Iterable[str], inputs: Collection[str]) ->
 
 
 def fixed_shape(name: str, declared: ValueType, wanted: Any) -> tuple[Dimension, ...]:
-    """`wanted` as a shape of the input `name`. None or -1 leaves a dimension as it is."""
+    """Check `wanted` and return it as a shape of the input `name`. None or -1 leaves a dimension as it is."""
     try:
         dims = [None if d is None or d == -1 else operator.index(d) for d in wanted]
     except TypeError:
@@ -46,7 +47,7 @@ def fixed_shape(name: str, declared: ValueType, wanted: Any) -> tuple[Dimension,
 
 
 def fixed_value(name: str, declared: ValueType, wanted: Any) -> np.ndarray:
-    """A copy of `wanted` in the type of the input `name`. Only floats may be rounded."""
+    """Return a copy of `wanted` in the type of the input `name`. Only floats may be rounded."""
     try:
         given = np.asarray(wanted)
         if declared.dtype == "string":

@@ -1,4 +1,4 @@
-"""Files that are named after their content, so that writing one never harms a plan that is there."""
+"""Names a saved plan's files after their content, so that writing one never harms an existing plan."""
 
 import re
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from ..core.errors import SavedPlanError
 from ..plumbing.files import digest, file_digest, flush, scratch_beside
 
 OWN_NAME = re.compile(r"[a-z]+(-\d+)?-[0-9a-f]{16}\.(onnx|xml|bin|pb)|\..*\.[0-9a-f]{12}\.partial(\.\w+)?")
-"""What this package calls the files of a plan, and those that it has not finished writing."""
+"""Matches the names that this package gives to a plan's files, finished or not."""
 
 
 class FileInfo(NamedTuple):
@@ -30,7 +30,7 @@ class Folder:
 
     @contextmanager
     def scratch(self, suffix: str) -> Iterator[Path]:
-        """A path to write and then `keep`. It is removed if it was not kept."""
+        """Yield a path to write and then to `keep`. The file is removed if it was not kept."""
         path = scratch_beside(self.path / f"new{suffix}")
         try:
             yield path
@@ -38,7 +38,7 @@ class Folder:
             path.unlink(missing_ok=True)
 
     def keep(self, label: str, *scratches: Path) -> list[str]:
-        """Give finished files their names. Those given together share a stem."""
+        """Give finished files their names, and return those. Files that are given together share a stem."""
         digests = [file_digest(scratch) for scratch in scratches]
         stem = f"{label}-{digest(''.join(digests).encode())[:16]}"
         for scratch, found in zip(scratches, digests, strict=True):
@@ -53,7 +53,7 @@ class Folder:
             return self.keep(label, scratch)[0]
 
     def check(self) -> None:
-        """Raise `SavedPlanError` unless each file is there, and is what was written."""
+        """Raise `SavedPlanError` unless each file is there and holds what was written."""
         for name, stated in self.files.items():
             path = self.locate(name)
             if not path.is_file():

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def format_of(model: Any) -> str:
-    """`onnx` or `openvino`."""
+    """Return the format of a model: `onnx` or `openvino`."""
     if isinstance(model, str | os.PathLike):
         return "openvino" if str(os.fspath(model)).lower().endswith(".xml") else "onnx"
     kind = type(model)

@@ -15,13 +15,13 @@ from ..core.model import Model
 from .signature import checked_samples
 
 FREE_SIZE = 64
-"""The size of a dynamic dimension that is not a batch. Most strides and patch sizes divide it."""
+"""The size of an open dimension that is not a batch. Most strides and patch sizes divide it."""
 
 _KEEPS_VALUES = frozenset({"Cast", "Convert", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten"})
 
 
 def full_sample(model: Model, inputs: Any) -> dict[str, Any]:
-    """`inputs`, checked, with generated values for those that are left out."""
+    """Check `inputs`, and return them with generated values for those that are left out."""
     if inputs is None or isinstance(inputs, Mapping):
         inputs = generate_inputs(model, given=inputs)
     return checked_samples(model, [inputs])[0]
@@ -33,7 +33,7 @@ def generate_inputs(
     given: Mapping[str, Any] | None = None,
     seed: int = 0,
 ) -> dict[str, Any]:
-    """`given`, and a seeded value for each other input that has no default.
+    """Return `given` with a seeded value for each other input that has no default.
 
     Floats are uniform in [0, 1). Integers that index a table cover its rows; other integers are 1, and
     bools true, which suits masks. Shapes are those of `guess_shapes`.
@@ -54,9 +54,9 @@ def generate_inputs(
 
 
 def guess_shapes(graph: Graph, known: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
-    """A full shape for each tensor input of known rank.
+    """Return a static shape for each tensor input of known rank.
 
-    A named dimension has one size everywhere, taken from `known` if it occurs there. Other dynamic
+    A named dimension has one size everywhere, taken from `known` if it occurs there. Other open
     dimensions are 1 if they look like a batch, else `FREE_SIZE`.
     """
     types = {graph.value_names[value]: graph.types[value] for value in graph.inputs}
@@ -82,7 +82,7 @@ def _size(shape: Sequence[int | str | None], axis: int, named: dict[str, int]) -
 
 
 def _rows_indexed(graph: Graph, value: int) -> int | None:
-    """The rows of the smallest table that a Gather looks `value` up in."""
+    """Return the number of rows of the smallest table in which a Gather looks up `value`, if any."""
     rows, pending = [], [value]
     while pending:
         index = pending.pop()

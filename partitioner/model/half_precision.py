@@ -1,4 +1,4 @@
-"""What each format offers for running nodes in half precision."""
+"""Defines what each model format offers for running nodes in half precision."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,12 +7,12 @@ from typing import Any, Protocol
 from runtime import Port, Submodel
 
 Converter = Callable[[Submodel, str, Collection[str], Collection[str]], Submodel]
-"""Takes over a fresh submodel, given a precision, the nodes that stay float32 and the ports that are half."""
+"""Uses up a fresh submodel to convert it, given a precision, its float32 nodes and its half ports."""
 
 
 @dataclass(frozen=True)
 class HalfChoice:
-    """Which nodes of a model can take a half precision, as far as the model alone tells."""
+    """The nodes of a model that can take a half precision, as far as the model alone tells."""
 
     wanted: Collection[str]
     """The top-level nodes that would read or write a value in half."""
@@ -34,7 +34,7 @@ class HalfPrecision(Protocol):
         """Choose the nodes to convert."""
 
     def convert_probe(self, probe: Submodel, precision: str) -> Submodel:
-        """Take over a submodel that a device is asked about, and convert all of it."""
+        """Convert all of a submodel that a device is asked about. The submodel is used up."""
 
     def settle(
         self, model: Any, precision: str, fp32_nodes: Collection[str], forced: Collection[str]

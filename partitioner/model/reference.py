@@ -1,4 +1,4 @@
-"""The unsplit model in its own precision, with any value read out or put in."""
+"""Runs the unsplit model in its own precision, with any value read out or put in."""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
@@ -24,7 +24,7 @@ class Reference:
         self._compiled = lru_cache(_SESSIONS_KEPT)(partial(_compile, model, self.backend))
 
     def run(self, given: Mapping[str, Any], wanted: Sequence[str]) -> list[Any]:
-        """The `wanted` values, by name. Only the nodes between them and the `given` values run.
+        """Return the `wanted` values. Only the nodes between them and the `given` values run.
 
         Any value may be given, not only inputs. An input that has a default may be left out.
         """
@@ -68,7 +68,7 @@ class Reference:
         feed = [self._value(known, value) for value in entering]
         try:
             return self._compiled(nodes, tuple(entering), tuple(wanted)).run(feed)
-        except Exception as error:  # each runtime has error classes of its own
+        except Exception as error:  # Each runtime has error classes of its own.
             raise RunError(f"The unsplit reference failed on {self.device}: {error}") from error
 
 

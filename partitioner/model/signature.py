@@ -1,4 +1,4 @@
-"""The caller's inputs, checked against a model's signature."""
+"""Checks the caller's inputs against a model's signature."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Signature:
         self._quick = [(name, _dtype(known), known.shape) for name, known in self.types.items()]
 
     def values(self, inputs: Any) -> list[Any]:
-        """By position, from a dict by name, a list by position, or the array of the only input."""
+        """Check inputs and return them in order, from a dict by name, a list, or the only input's array."""
         if type(inputs) is not dict or inputs.keys() != self.types.keys():
             inputs = self._named(inputs)
         found = []
@@ -77,7 +77,7 @@ def _fits(declared: Sequence[Any] | None, shape: tuple[int, ...]) -> bool:
 
 
 def _checked(name: str, known: ValueType, value: Any) -> Any:
-    """Python's numbers and lists take the input's type if they fit it. An array must have it already."""
+    """Check one input. Python numbers and lists take its type if they fit; an array must have it already."""
     if known.kind == "sequence" and not isinstance(value, list | tuple):
         raise InputError(f"Input {name!r} is a {known}. Give a list of arrays.")
     if known.kind != "tensor":
@@ -95,7 +95,7 @@ def _checked(name: str, known: ValueType, value: Any) -> Any:
 
 
 def listed_samples(samples: Samples | None) -> list[Any]:
-    """One dict of inputs stands for a list of one."""
+    """Return the samples as a list. One dict of inputs, or one array, stands for a list of one."""
     if samples is None:
         return []
     if isinstance(samples, Mapping | np.ndarray):
@@ -108,7 +108,7 @@ def listed_samples(samples: Samples | None) -> list[Any]:
 def checked_samples(
     model: Model, samples: Sequence[Any], ignored: Collection[str] = ()
 ) -> list[dict[str, Any]]:
-    """Each sample with a value for every input of the graph, variables too. `ignored` names are dropped."""
+    """Return each sample with a value for every input, variables too. The `ignored` names are dropped."""
     if not samples:
         return []
     signature, graph = Signature(model), model.graph

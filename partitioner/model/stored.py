@@ -1,4 +1,4 @@
-"""What the writers of both formats share: the submodels to store, and the names that they got."""
+"""Holds what the writers of both formats share: the submodels to store, and the names of their files."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -55,7 +55,7 @@ class Storage(Protocol):
 
 
 def step_submodels(plan: PlanData) -> Iterator[Submodel]:
-    """A submodel for each step, in the model's own precision, so that merging them loses nothing."""
+    """Yield a submodel for each step, in the model's own precision, so that merging them loses nothing."""
     graph = plan.graph
     for step in plan.steps:
         nodes = [graph.node_ids[name] for name in (step.nodes if isinstance(step, Subgraph) else [step.node])]

@@ -1,1 +1,1 @@
-"""ONNX into and out of the graph."""
+"""Reads ONNX models into a graph, rewrites them, and cuts submodels from them."""

@@ -1,4 +1,4 @@
-"""Writing `shapes=` and `constants=` into a model."""
+"""Writes `shapes=` and `constants=` into an ONNX model."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from .types import type_proto, value_type
 
 
 def fix_inputs(model: ModelProto, shapes: Mapping[str, Sequence[int]], constants: Mapping[str, Any]) -> None:
-    """In place. An input with a fixed value becomes a weight, and leaves the signature."""
+    """Fix the shapes and values of inputs in place. An input with a fixed value becomes a plain weight."""
     graph = model.graph
     inputs = {value.name: value for value in graph.input}
     check_names("shapes", shapes, inputs)

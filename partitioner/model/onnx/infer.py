@@ -1,4 +1,4 @@
-"""The types and values that one node gives, from ONNX's schemas and from the reference runtime."""
+"""Infers the types and values of one node's outputs, from ONNX's schemas and from the reference."""
 
 from collections.abc import Hashable, Sequence
 from functools import cache
@@ -41,7 +41,7 @@ def reference() -> Evaluates:
 
 
 def is_random(node: NodeProto, inputs: Inputs) -> bool:
-    """Whether two runs of `node` may differ. Dropout does only in training mode."""
+    """Tell whether two runs of `node` may differ. Those of a Dropout do only in training mode."""
     if node.op_type == "Dropout" and len(inputs) > 2 and inputs[2] is not None:
         training = inputs[2].small()
         return training is None or bool(training.any())
@@ -49,17 +49,17 @@ def is_random(node: NodeProto, inputs: Inputs) -> bool:
 
 
 class Inference:
-    """Answers for single nodes of one model. Nodes that look alike are worked out once."""
+    """Infers the outputs of single nodes of one model. Nodes that look alike are worked out once."""
 
     def __init__(self, model: ModelProto) -> None:
         self._imports = list(model.opset_import)
         self._opsets = opsets(model)
         self._ir_version = model.ir_version
         self._known: dict[Hashable, list[ValueInfo]] = {}
-        self._room = MAX_FOLDED_TOTAL
+        self._bytes_left = MAX_FOLDED_TOTAL
 
     def outputs(self, node: NodeProto, inputs: Inputs) -> list[ValueInfo]:
-        """A fact for each output, given one for each input and capture. It has a tensor if folded."""
+        """Return what is known of each output, given the inputs and captures. A folded one has a tensor."""
         constant = all(info is None or info.constant for info in inputs) and self._repeatable(node, inputs)
         key = (
             node.domain,
@@ -69,11 +69,11 @@ class Inference:
             tuple(map(bool, node.output)),
         )
         if key not in self._known:
-            self._known[key] = self._work_out(node, inputs, constant)
+            self._known[key] = self._infer(node, inputs, constant)
         return self._known[key]
 
     def _repeatable(self, node: NodeProto, inputs: Inputs) -> bool:
-        """An op outside the standard may hold state, so it is neither folded nor copied."""
+        """Tell whether a node may be folded or copied. An op outside the standard may hold state."""
         standard = node.domain == "" and self._schema(node) is not None
         plain = not any(attribute.HasField("g") for attribute in node.attribute)
         return (standard or node.op_type == "DequantizeLinear") and plain and not is_random(node, inputs)
@@ -81,7 +81,7 @@ class Inference:
     def _schema(self, node: NodeProto) -> defs.OpSchema | None:
         return schema_of(node.domain, node.op_type, self._opsets.get(node.domain, 1))
 
-    def _work_out(self, node: NodeProto, inputs: Inputs, constant: bool) -> list[ValueInfo]:
+    def _infer(self, node: NodeProto, inputs: Inputs, constant: bool) -> list[ValueInfo]:
         standard = node.domain == ""
         followed = (
             shape_values.follow(node, inputs) if standard and node.op_type in shape_values.FOLLOWED else None
@@ -105,7 +105,7 @@ class Inference:
         if any(info is not None and info.type.dtype is None for info in inputs):
             return found
         shapeless = [info and info.shaped(None) for info in inputs]
-        for attempt in (inputs, shapeless):  # Shapes may be at odds in a branch that never runs.
+        for attempt in (inputs, shapeless):  # Shapes may conflict in a branch that never runs.
             if by_schema := self._types_by_schema(node, attempt):
                 found = by_schema
                 break
@@ -138,7 +138,7 @@ class Inference:
 
     def _types_by_runtime(self, node: NodeProto, inputs: Inputs) -> list[ValueInfo] | None:
         try:
-            found = reference().output_types(self._alone(node, inputs, _CONTENT_MATTERS_UP_TO))
+            found = reference().output_types(self._model_of(node, inputs, _CONTENT_MATTERS_UP_TO))
         except Refusal:
             return None
         return [ValueInfo.of_type(found[name]) if name in found else NOTHING for name in node.output]
@@ -152,21 +152,21 @@ class Inference:
             or any(info.tensor is None for info in given)
             or not all(info.type.static or node.op_type in _NO_LARGER_THAN_INPUT for info in results)
             or sum(info.type.nbytes for info in given) > MAX_FOLDED_BYTES
-            or written > min(MAX_FOLDED_BYTES, self._room)
+            or written > min(MAX_FOLDED_BYTES, self._bytes_left)
             or _may_trap(node, given)
         ):
             return None
         try:
-            arrays = iter(reference().evaluate(embed_weights(self._alone(node, inputs, MAX_FOLDED_BYTES))))
+            arrays = iter(reference().evaluate(embed_weights(self._model_of(node, inputs, MAX_FOLDED_BYTES))))
         except Refusal:
             return None
         folded = [ValueInfo.of_array(next(arrays)) if name else NOTHING for name in node.output]
         if any(new.type.dtype != old.type.dtype for new, old in zip(folded, found, strict=True)):
             return None  # numpy has no such type, and the runtime gave its bits.
-        self._room -= written
+        self._bytes_left -= written
         return folded
 
-    def _alone(self, node: NodeProto, inputs: Inputs, weights_up_to: int) -> ModelProto:
+    def _model_of(self, node: NodeProto, inputs: Inputs, weights_up_to: int) -> ModelProto:
         model = ModelProto(ir_version=self._ir_version, opset_import=self._imports)
         graph = model.graph
         graph.name = "node"
@@ -182,7 +182,7 @@ class Inference:
 
 
 def _content_matters(info: ValueInfo) -> bool:
-    """Shapes depend only on scalars and short vectors."""
+    """Tell whether a value's content may decide a shape, as only scalars and short vectors do."""
     return len(info.type.shape or ()) <= 1 and info.type.nbytes <= _CONTENT_MATTERS_UP_TO
 
 
@@ -209,7 +209,7 @@ def _refine(info: ValueInfo, implied: shape_values.Shape | None) -> ValueInfo:
 
 
 def _may_trap(node: NodeProto, given: Sequence[ValueInfo]) -> bool:
-    """An integer division by 0, or of the lowest value by -1, kills the process."""
+    """Tell whether a node may divide an integer by 0, or the lowest by -1, which kills the process."""
     if node.op_type not in ("Div", "Mod") or "int" not in (given[0].type.dtype or ""):
         return False
     divisor = given[-1].small()

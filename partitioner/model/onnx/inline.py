@@ -1,4 +1,4 @@
-"""Replacing calls of local functions by their nodes."""
+"""Replaces the calls of local functions by the functions' nodes."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from .walk import Names, defined_names, rename, rename_in_graph, set_nodes
 
 MAX_CALL_DEPTH = 100
 MAX_NODES = 2_000_000
-"""After inlining."""
+"""The most nodes that a model may have after inlining."""
 
 FunctionKey = tuple[str, str, str]
 
@@ -57,7 +57,7 @@ def inline_functions(model: ModelProto) -> Provenance:
 
 
 def expanded_size(nodes: Iterable[NodeProto], functions: Mapping[FunctionKey, FunctionProto]) -> int:
-    """The nodes after inlining, with each function visited once. Raises `ModelError` for recursion."""
+    """Count the nodes after inlining, and visit each function once. Raise `ModelError` for recursion."""
     return _size(nodes, functions, {}, ())
 
 
@@ -67,7 +67,7 @@ def _size(
     sizes: dict[FunctionKey, int],
     callers: tuple[FunctionKey, ...],
 ) -> int:
-    """Calls count too, since each is work even if its function is empty."""
+    """Count nodes, and calls too, since each call is work even if its function is empty."""
     total = 0
     for key in map(callee, all_nodes(nodes)):
         if key in callers:
@@ -145,7 +145,7 @@ class Inliner:
 
 
 def _bind(node: NodeProto, arguments: Mapping[str, AttributeProto]) -> None:
-    """Give attributes that refer to the function's the values of this call, or drop them."""
+    """Give each attribute that refers to one of the function's its value in this call, or drop it."""
     for index in reversed(range(len(node.attribute))):
         attribute = node.attribute[index]
         if attribute.ref_attr_name in arguments:

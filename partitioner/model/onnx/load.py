@@ -1,4 +1,4 @@
-"""Reading an ONNX model into a private, checked, sorted and uniquely named copy."""
+"""Reads an ONNX model into a private copy that is checked, sorted and uniquely named."""
 
 import os
 from collections.abc import Sequence
@@ -16,13 +16,13 @@ from .walk import Names, given_names, reads, set_nodes
 from .weights import densify, locate_weights
 
 MAX_NESTING = 30
-"""Bodies within bodies. Protobuf itself parses no deeper."""
+"""The greatest depth of bodies within bodies. Protobuf itself parses no deeper."""
 
 OnnxInput = str | os.PathLike[str] | bytes | ModelProto
 
 
 def load_model(model: OnnxInput) -> ModelProto:
-    """A copy of `model` that the caller may change. O(size), and external weights are not read.
+    """Return a copy of `model` that the caller may change. O(size). Large external weights are not read.
 
     In the copy, nodes are in a topological order and have unique names at every depth, the standard
     domain is spelled `""`, sparse weights are dense, and external weights have absolute locations.
@@ -85,7 +85,7 @@ def _parse(data: bytes, label: str) -> ModelProto:
 
 
 def _name_nodes(top: Sequence[NodeProto]) -> None:
-    """The first node of a name keeps it. An unnamed one is called after its op and place in the file."""
+    """Make names unique. The first node of a name keeps it; an unnamed one gets its op and position."""
     nodes = list(all_nodes(top))
     names = Names(node.name for node in nodes)
     seen: set[str] = set()

@@ -1,4 +1,4 @@
-"""Joining the submodels of a plan back into the model that they were cut from."""
+"""Joins the submodels of a plan back into the model that they were cut from."""
 
 from collections.abc import Collection, Iterable, Sequence
 
@@ -15,7 +15,7 @@ from .walk import reads
 
 
 def frame_of(whole: OnnxModel) -> ModelProto:
-    """What the submodels leave out: the signature, defaults, constant outputs, metadata and all types."""
+    """Return what submodels leave out: the signature, defaults, constant outputs, metadata and all types."""
     model, graph = whole.proto, whole.proto.graph
     frame = ModelProto(
         ir_version=model.ir_version, opset_import=model.opset_import, metadata_props=model.metadata_props
@@ -31,7 +31,7 @@ def frame_of(whole: OnnxModel) -> ModelProto:
 
 
 def merge_submodels(frame: ModelProto, submodels: Iterable[ModelProto], order: Sequence[str]) -> ModelProto:
-    """One model with each node and weight of `submodels` once, and the nodes in `order`. O(size)."""
+    """Return one model with each node and weight of `submodels` once, and the nodes in `order`. O(size)."""
     merged = private_copy(frame)
     graph = merged.graph
     defined = {"", *(port.name for port in graph.input), *(tensor.name for tensor in graph.initializer)}
@@ -61,7 +61,7 @@ def _require(values: Iterable[str], defined: Collection[str]) -> None:
 
 
 def merged_model(model: ModelProto, copied: Collection[str], provenance: Provenance) -> OnnxModel:
-    """The source of a merged model. No pass runs again, so every node of the plan is still there."""
+    """Return a merged proto as a `Model`. No pass runs again, so every node of the plan is still there."""
     graph = model.graph
     infos = {tensor.name: ValueInfo.of_tensor(tensor) for tensor in graph.initializer}
     declared = {value.name: ValueInfo.of_type(value.type) for value in (*graph.value_info, *graph.output)}

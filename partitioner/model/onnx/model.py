@@ -1,4 +1,4 @@
-"""A prepared ONNX model as a graph, and the cutting of submodels from it."""
+"""Presents a prepared ONNX model as a graph, and cuts submodels from it."""
 
 import hashlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -165,7 +165,7 @@ class OnnxModel:
         suffix: str,
         without_weights: bool,
     ) -> list[int]:
-        """Append nodes, their constants and their ports. Gives the weights that became inputs."""
+        """Append nodes, their constants and their ports. Return the weights that became inputs."""
         graph, target = self.graph, model.graph
         members = sorted({*nodes, *graph.copies_for(nodes)})
         read = dict.fromkeys(v for node in members for v in graph.reads[node] if v != ABSENT)
@@ -197,7 +197,7 @@ class OnnxModel:
         return blanked
 
     def _type(self, value: int) -> TypeProto:
-        """Only the model's inputs keep the names of dimensions: a runtime trusts equal names blindly."""
+        """Return a value's type. Only inputs keep dimension names, since runtimes trust them blindly."""
         info = self.infos[self.graph.value_names[value]]
         if info.container is not None or value < len(self.graph.inputs):
             return info.proto
@@ -213,7 +213,7 @@ class OnnxModel:
             self._opsets.get(proto.domain),
             self.proto.ir_version,
             tuple([hashlib.sha256(attribute.SerializeToString()).digest() for attribute in proto.attribute]),
-            tuple([(first[value], self._look(value)) for value in read]),
+            tuple([(first[value], self._appearance(value)) for value in read]),
             tuple(
                 [None if value == ABSENT else _anonymous(graph.types[value]) for value in graph.writes[node]]
             ),
@@ -222,8 +222,8 @@ class OnnxModel:
             self._digests[key] = hashlib.sha256(repr(key).encode()).hexdigest()[:32]
         return self._digests[key]
 
-    def _look(self, value: int) -> Hashable:
-        """How an input looks to a device: its type, and its content where that may be a setting."""
+    def _appearance(self, value: int) -> Hashable:
+        """Return what a device sees of an input: its type, and its content where that may be a setting."""
         if value == ABSENT:
             return None
         graph = self.graph
@@ -313,7 +313,7 @@ class OnnxModel:
 
 
 def plain_attributes(node: NodeProto, versions: Mapping[str, int]) -> dict[str, Any]:
-    """The numbers and texts among the attributes of `node`, over its schema's defaults."""
+    """Return the attributes of `node` that are numbers, text or tuples of them, defaults included."""
     schema = schema_of(node.domain, node.op_type, versions.get(node.domain, 1))
     defaults = [attribute.default_value for attribute in schema.attributes.values()] if schema else []
     found = {}

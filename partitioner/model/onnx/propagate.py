@@ -1,4 +1,4 @@
-"""One forward pass that infers types and shapes and folds constants, through bodies too.
+"""Infers types and shapes and folds constants in one forward pass, through bodies too.
 
 Each step of shape arithmetic feeds the next, and a node that is replaced is followed at once by its
 replacement, so one pass reaches the fixed point.
@@ -22,10 +22,10 @@ from .value_info import NOTHING, Scope, ValueInfo, either
 from .walk import Names, reads, set_nodes
 
 Resolver = Callable[[NodeProto, Scope, Provenance], Sequence[NodeProto] | None]
-"""Is shown each node that has bodies. Gives sorted, freshly named nodes to take its place, or None.
+"""A function that sees each node with bodies, and returns sorted, freshly named replacements or None.
 
 It must leave the node as it is. Weights come as Constant nodes. A loop's body is tried out on a copy
-first, with a history that is thrown away.
+first, with a provenance that is thrown away.
 """
 
 _TRIES = 3
@@ -35,7 +35,7 @@ _DEEPEST_TRIED_LOOP = 2
 def propagate(
     model: ModelProto, provenance: Provenance, resolver: Resolver | None = None
 ) -> dict[str, ValueInfo]:
-    """Fold `model` in place, drop what no output needs, and give the facts of its top-level values.
+    """Fold `model` in place, drop what no output needs, and return what is known of its top-level values.
 
     `model` is as `load_model` leaves it, with functions inlined. Constant nodes and folded values
     become initializers, and each body declares the types found for its inputs. O(nodes).
@@ -110,7 +110,7 @@ class _Pass:
         return [scope[value.name] for value in graph.output]
 
     def _scalar_bounds(self, node: NodeProto, scope: Scope) -> list[str]:
-        """ONNX Runtime takes a list of one number for a bound of Range, but not once that is a constant."""
+        """Make Range's bounds scalars. ONNX Runtime takes a list of one number, but not as a constant."""
         made = []
         for position, name in enumerate(node.input):
             if name and (tensor := scope[name].tensor) is not None and tensor.dims == [1]:
@@ -185,7 +185,7 @@ class _Pass:
         return self.run(body, ChainMap({}, scope), inputs)
 
     def _loop(self, body: GraphProto, scope: Scope, initial: list[ValueInfo]) -> list[ValueInfo]:
-        """A carried value keeps only the dimensions that a trip provably leaves as they are."""
+        """Infer a Loop's outputs. A carried value keeps only the dimensions that a trip provably keeps."""
         counters = [
             ValueInfo(ValueType(dtype, info.type.shape or ()))
             for dtype, info in zip(("int64", "bool"), _declared(body), strict=False)

@@ -1,4 +1,4 @@
-"""Takes the ONNX model that the user hands over to one that is ready to be planned."""
+"""Turns the ONNX model that the user hands over into one that is ready to be planned."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Writing an ONNX model of any size as ordinary files."""
+"""Writes an ONNX model of any size as ordinary files."""
 
 import os
 from pathlib import Path

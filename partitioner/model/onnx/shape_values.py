@@ -1,4 +1,4 @@
-"""Following shapes as values: partly known vectors, and the ranks and dimensions that they imply."""
+"""Follows shapes as values: partly known vectors, and the ranks and dimensions that they imply."""
 
 import math
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ Shape = tuple[Dimension, ...]
 
 
 def elements(info: ValueInfo | None) -> np.ndarray | None:
-    """A short int64 scalar or vector of known length, with a `HOLE` for each unknown element."""
+    """Return a short int64 scalar or vector of known length, with a `HOLE` for each unknown element."""
     if info is None or info.type.dtype != "int64" or not info.type.static:
         return None
     shape: Any = info.type.shape
@@ -36,7 +36,7 @@ def elements(info: ValueInfo | None) -> np.ndarray | None:
 
 
 def follow(node: NodeProto, inputs: Inputs) -> np.ndarray | None:
-    """The elements that a node of shape arithmetic gives, as far as they are known."""
+    """Return the elements that a node of shape arithmetic gives, as far as they are known."""
     op = node.op_type
     if not inputs or inputs[0] is None:
         return None
@@ -78,7 +78,7 @@ def _move(node: NodeProto, inputs: Inputs, data: np.ndarray) -> np.ndarray | Non
 
 
 def implied_shape(node: NodeProto, inputs: Inputs) -> Shape | None:
-    """The shape of a node's outputs where ONNX's inference gives up for want of whole constants."""
+    """Return the shape of a node's outputs where ONNX's inference gives up for lack of whole constants."""
     op = node.op_type
     if not inputs or inputs[0] is None:
         return None
@@ -125,7 +125,7 @@ def _attribute(node: NodeProto, name: str) -> Any:
 
 
 def _argument(node: NodeProto, inputs: Inputs, position: int, name: str) -> Any:
-    """What is an input in later opsets and an attribute in earlier ones, if it is known."""
+    """Return an argument, if it is known, that is an input in later opsets and an attribute before."""
     if position < len(inputs) and (info := inputs[position]) is not None:
         content = info.small()
         return None if content is None else content.tolist()

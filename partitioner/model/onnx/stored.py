@@ -1,4 +1,4 @@
-"""The ONNX files of a plan. All submodels, those of bodies too, share one file of weights."""
+"""Writes and reads a plan's ONNX files. All submodels, those of bodies too, share one file of weights."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def write_models(plans: Sequence[PlanData], folder: Folder) -> Iterator[ModelFil
 
 
 class _Weights:
-    """Where each distinct content lies in the file of weights."""
+    """Records where each distinct content lies in the file of weights."""
 
     def __init__(self) -> None:
         self.offsets: dict[str, int] = {}

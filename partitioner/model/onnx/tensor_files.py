@@ -1,4 +1,4 @@
-"""Values other than weights, such as samples, stored as ONNX `TensorProto` files."""
+"""Stores values other than weights, such as samples, as ONNX `TensorProto` files."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from ..folder import Folder
 
 
 def write_value(folder: Folder, value: Any) -> Any:
-    """A file's name for a tensor, a list for a sequence, and None for an empty optional."""
+    """Store a value, and return plain data for `read_value`. In it, each tensor is the name of a file."""
     from onnx import numpy_helper
 
     if value is None:

@@ -1,4 +1,4 @@
-"""ONNX's types and the graph's, each in terms of the other."""
+"""Converts between ONNX's types and the graph's."""
 
 from functools import cache
 
@@ -11,7 +11,7 @@ UNKNOWN = ValueType()
 
 @cache
 def dtype_name(code: int) -> str | None:
-    """The graph's name for an ONNX element type; None if undefined."""
+    """Return the graph's name for an ONNX element type, or None if it is undefined."""
     if code == TensorProto.STRING:
         return "string"
     try:
@@ -26,7 +26,7 @@ def dtype_code(name: str) -> int:
 
 
 def value_type(proto: TypeProto) -> ValueType:
-    """Containers give the outermost kind, and the type of the tensors inside."""
+    """Return the graph's form of an ONNX type. A container gives its outermost kind and its tensors' type."""
     kind = proto.WhichOneof("value")
     if kind == "tensor_type":
         tensor = proto.tensor_type
@@ -46,7 +46,7 @@ def _dimension(dim: TensorShapeProto.Dimension) -> Dimension:
 
 
 def type_proto(known: ValueType) -> TypeProto:
-    """The ONNX type of a tensor. Empty if the element type is unknown: a type is never guessed."""
+    """Return the ONNX type of a tensor. It is empty if the element type is unknown, and never guessed."""
     if known.dtype is None:
         return TypeProto()
     return helper.make_tensor_type_proto(dtype_code(known.dtype), known.shape)

@@ -1,4 +1,4 @@
-"""What the propagation pass knows of a value."""
+"""A `ValueInfo` holds what propagation knows of a value."""
 
 from collections.abc import MutableMapping
 from dataclasses import dataclass
@@ -23,9 +23,9 @@ class ValueInfo:
     tensor: TensorProto | None = None
     """The content, for a weight or a folded value."""
     constant: bool = False
-    """It follows from weights alone, folded or not."""
+    """The value follows from weights alone, whether it is folded or not."""
     partial: np.ndarray | None = None
-    """For a short int64 vector or scalar that is partly known: its elements, with `HOLE`s."""
+    """The elements of a short int64 vector or scalar that is partly known, with `HOLE`s for the rest."""
 
     @classmethod
     def of_type(cls, proto: TypeProto) -> "ValueInfo":
@@ -45,17 +45,17 @@ class ValueInfo:
         return type_proto(self.type) if self.container is None else self.container
 
     def small(self) -> np.ndarray | None:
-        """The content, if it is known and small."""
+        """Return the content if it is known and small, else None."""
         if self.tensor is None or self.type.nbytes > SMALL_BYTES:
             return None
         return tensor_array(self.tensor)
 
     def typed(self) -> "ValueInfo":
-        """The same type, with nothing known of the content."""
+        """Return a value of the same type, with nothing known of its content."""
         return ValueInfo(self.type, self.container)
 
     def shaped(self, shape: tuple[int | str | None, ...] | None) -> "ValueInfo":
-        """A value of the same element type and another shape. Containers lose their elements' shape."""
+        """Return a value of this element type and another shape. A container loses its elements' shape."""
         if self.container is None:
             return ValueInfo(ValueType(self.type.dtype, shape))
         return ValueInfo.of_type(_shapeless(self.container))
@@ -66,7 +66,7 @@ NOTHING = ValueInfo(ValueType())
 
 
 def either(first: ValueInfo, second: ValueInfo) -> ValueInfo:
-    """What holds of a value that is one of the two."""
+    """Return what is known of a value that may be either of the two."""
     if first.type == second.type:
         return first.typed()
     if first.type.dtype is None or second.type.dtype is None:

@@ -1,4 +1,4 @@
-"""Finding one's way in ONNX protos: bodies, scopes, captured values and names."""
+"""Finds, renames and hands out the names of values in ONNX protos, with their bodies and scopes."""
 
 from collections.abc import Iterable, Mapping
 
@@ -8,30 +8,30 @@ from runtime.onnx_model import all_graphs, all_nodes, bodies
 
 
 def given_names(graph: GraphProto) -> list[str]:
-    """The values that `graph` has before any node runs: its inputs and its weights."""
+    """Return the values that `graph` has before any node runs: its inputs and its weights."""
     return [*(value.name for value in graph.input), *(tensor.name for tensor in graph.initializer)]
 
 
 def defined_names(graph: GraphProto) -> list[str]:
-    """The values that `graph` itself defines."""
+    """Return the values that `graph` itself defines."""
     return given_names(graph) + [name for node in graph.node for name in node.output if name]
 
 
 def free_names(body: GraphProto) -> list[str]:
-    """The outer values that `body` reads or returns, at any depth, each once."""
+    """Return the outer values that `body` reads or returns, at any depth, each once."""
     own = {"", *defined_names(body)}
     used = [name for inner in body.node for name in reads(inner)] + [value.name for value in body.output]
     return [name for name in dict.fromkeys(used) if name not in own]
 
 
 def captures(node: NodeProto) -> list[str]:
-    """The outer values that any body of `node` needs, each once."""
+    """Return the outer values that any body of `node` needs, each once."""
     held = bodies(node)
     return list({name: None for body in held for name in free_names(body)}) if held else []
 
 
 def reads(node: NodeProto) -> list[str]:
-    """The inputs of `node` by position, then its captures."""
+    """Return the inputs of `node` by position, then the values that its bodies capture."""
     return [*node.input, *captures(node)]
 
 
@@ -70,7 +70,7 @@ class Names:
         self._next: dict[str, int] = {}
 
     def fresh(self, wanted: str) -> str:
-        """`wanted` if it is free, else `wanted_2`, `wanted_3` and so on."""
+        """Take and return `wanted` if it is free, else `wanted_2`, `wanted_3` and so on."""
         name = wanted
         while name in self._taken:
             self._next[wanted] = number = self._next.get(wanted, 1) + 1

@@ -1,4 +1,4 @@
-"""Weights: finding external ones, reading any of them, and making sparse ones dense."""
+"""Locates external weights, reads any weight, and makes sparse weights dense."""
 
 import math
 import os
@@ -45,7 +45,7 @@ def tensor_bytes(tensor: TensorProto) -> np.ndarray:
 
 
 def tensor_array(tensor: TensorProto) -> np.ndarray:
-    """The content of a weight. An external one is mapped, not read, unless its elements are packed."""
+    """Return the content of a weight. An external one is mapped, not read, unless its elements are packed."""
     if is_external(tensor):
         dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
         data = tensor_bytes(tensor)
@@ -93,7 +93,7 @@ def locate_weights(model: ModelProto, path: Path | None) -> None:
 
 
 def _find_file(weight: str, location: str, model_path: Path | None) -> Path:
-    """The stated location must stay in the model's folder. Links that the folder holds are followed."""
+    """Find a weight's file. Its location must stay in the model's folder, but links there are followed."""
     if model_path is None:
         raise ModelError(
             f"Weight {weight!r} is stored outside the model, in {location!r}, and a model in memory has no "

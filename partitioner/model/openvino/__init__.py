@@ -1,1 +1,1 @@
-"""OpenVINO models: read into a graph, cut into submodels, and merged again. Its modules import openvino."""
+"""Reads OpenVINO models into a graph, cuts submodels and merges them. Its modules import openvino."""

@@ -1,4 +1,4 @@
-"""The flow of an OpenVINO model."""
+"""Finds the places where an OpenVINO model branches, and the inputs that decide them."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ _CAUSE_OF = {"RandomUniform": RANDOM, "Multinomial": RANDOM, "ReadValue": STATE}
 
 
 def summarise(model: Any, leaves: frozenset[str]) -> tuple[Summary, list[str], set[str]]:
-    """The summary of an `openvino.Model`, the names of its inputs, and the types of its ops."""
+    """Return the summary of an `openvino.Model`, the names of its inputs, and the types of its ops."""
     names = [port.get_any_name() if port.names else port.get_node().friendly_name for port in model.inputs]
     reader = _Reader(Dependencies(len(names)), leaves)
     outputs = reader.read(model, [reader.dependencies.input(position) for position in range(len(names))], ())
@@ -101,6 +101,6 @@ class _Reader:
 
 
 def _known(port: Any) -> Any:
-    """The one element of a Constant, else None."""
+    """Return the element of a Constant that has exactly one, else None."""
     node = port.get_node()
     return node.data.item() if node.get_type_name() == "Constant" and node.data.size == 1 else None

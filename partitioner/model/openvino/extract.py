@@ -1,4 +1,4 @@
-"""Copy a part of an OpenVINO model into a model of its own."""
+"""Copies a part of an OpenVINO model into a model of its own."""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,4 +1,4 @@
-"""What tells one OpenVINO node or model from another, in any process."""
+"""Computes the digests that tell OpenVINO nodes and models apart, equally in any process."""
 
 import math
 import re
@@ -22,7 +22,7 @@ _TELLING_ELEMENTS = 8
 
 
 def plain_attributes(node: ov.Node) -> Mapping[str, Any]:
-    """A node's attributes as numbers, text and tuples of them."""
+    """Return a node's attributes as numbers, text and tuples of them."""
     return {name: _plain(value) for name, value in sorted(node.get_attributes().items())}
 
 
@@ -33,7 +33,7 @@ def _plain(value: Any) -> Any:
 
 
 def node_signatures(graph: Graph, nodes: Sequence[ov.Node], values: Sequence[ov.Output]) -> list[str]:
-    """For each node a digest of its op, attributes, bodies and types, and of the constants that it reads."""
+    """Return for each node a digest of its op, attributes, bodies, types and the constants that it reads."""
     signatures: list[str] = []
     for at, node in enumerate(nodes):
         parts = [_form(node), *map(_form, nested(node))]
@@ -53,7 +53,7 @@ def port_type(value: ov.Output) -> str:
 
 
 def _form(node: ov.Node) -> str:
-    """All of a node but its name, its inputs, its bodies and the content of a large weight."""
+    """Return a node as text, without its name, its inputs, its bodies and the content of a large weight."""
     ports = [port_type(value) for value in node.outputs()]
     if isinstance(node, ov.op.Constant):
         most = _TELLING_ELEMENTS * (1 if node.get_element_type().is_real() else 8)
@@ -63,7 +63,7 @@ def _form(node: ov.Node) -> str:
 
 
 def _wiring(node: ov.Node) -> list[Any]:
-    """How the ports of a node with bodies are tied to those of its bodies."""
+    """Return how the ports of a node with bodies are tied to those of its bodies."""
     if isinstance(node, ov.op.if_op):
         ties = [
             t for at in (0, 1) for t in (*node.get_input_descriptions(at), *node.get_output_descriptions(at))

@@ -1,4 +1,4 @@
-"""A private copy of an OpenVINO model, with the shapes and the values of inputs fixed as asked."""
+"""Loads a private copy of an OpenVINO model, and fixes the shapes and the values of inputs as asked."""
 
 import os
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from .values import partial_shape, to_constant, value_type
 
 
 def load_model(model: Any, core: ov.Core | None = None) -> ov.Model:
-    """A copy of an `openvino.Model` that shares its weights, or the model in a file."""
+    """Return a copy of an `openvino.Model` that shares its weights, or read the model in a file."""
     if not isinstance(model, str | os.PathLike):
         return model.clone()
     path = Path(model)

@@ -1,4 +1,4 @@
-"""Join OpenVINO submodels back into one model."""
+"""Joins OpenVINO submodels back into one model."""
 
 from collections.abc import Mapping, Sequence
 
@@ -25,7 +25,7 @@ def merge_openvino(
     states: Sequence[str],
     outcomes: dict[str, NodeOutcome],
 ) -> OpenVinoModel:
-    """Take over submodels in run order, and return the model that they were cut from. O(V + E).
+    """Use up submodels, given in run order, and return the model that they were cut from. O(V + E).
 
     Nodes and values keep their names, and copies of a node become one again. `types` is needed for
     inputs that no submodel reads. `constants` has the outputs that are constant, and the reset values of

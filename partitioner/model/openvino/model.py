@@ -1,4 +1,4 @@
-"""A prepared OpenVINO model, as planning sees it."""
+"""Presents a prepared OpenVINO model as a graph, and cuts submodels from it."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -241,7 +241,7 @@ class OpenVinoModel:
         return self._small[value]
 
     def content(self, nodes: Sequence[int], inputs: Sequence[int], outputs: Sequence[int]) -> str:
-        """Values go by their place in the cut, since OpenVINO names nameless ones anew in each process."""
+        """Return a digest that numbers the values, since OpenVINO renames nameless ones in each process."""
         graph, numbers = self.graph, {value: at for at, value in enumerate(inputs)}
         with self._lock:
             parts: list[Any] = [runtime_options(self._model), [port_type(self._values[v]) for v in inputs]]
@@ -266,7 +266,7 @@ class OpenVinoModel:
         return {}
 
     def affinities(self) -> dict[str, str]:
-        """The device in `rt_info["affinity"]` of each placed node that has one."""
+        """Return the device in `rt_info["affinity"]` of each placed node that has one."""
         marks = ((self.graph.names[node], self._nodes[node].get_rt_info()) for node in self.graph.placed)
         return {name: info["affinity"].astype(str) for name, info in marks if "affinity" in info}
 
@@ -299,7 +299,7 @@ _OPAQUE = (None, "nf4", "u1", "u3", "u6")
 
 
 def _repeatable(node: ov.Node) -> bool:
-    """Whether `node` is known to give the same values each time. Nothing is known of extensions."""
+    """Tell whether `node` is known to give the same values each time. Nothing is known of extensions."""
     return all(
         each.get_type_name() not in RANDOM_OPS and each.get_type_info().version_id.startswith("opset")
         for each in (node, *nested(node))

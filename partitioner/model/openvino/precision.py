@@ -1,4 +1,4 @@
-"""Half precision for the submodels of an OpenVINO model. The device gets a hint; only the ports change."""
+"""Gives an OpenVINO model's submodels half precision. The device gets a hint; only the ports change."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -15,7 +15,10 @@ from ..half_precision import Converter, HalfChoice, with_half_ports
 from .values import element_type
 
 _WRITE_HALF = LAYERS | {"Relu", "Sigmoid", "Tanh", "Gelu", "Swish", "HSwish", "Softmax", "MaxPool", "AvgPool"}
-"""OpenVINO keeps parts of norms and of shape arithmetic in float32 by itself, and does not say which."""
+"""The ops whose outputs may cross a cut in half.
+
+OpenVINO keeps parts of norms and of shape arithmetic in float32 by itself, and does not say which.
+"""
 
 
 def out_of_range(model: Model, precision: str, samples: Sequence[Mapping[str, Any]]) -> dict[str, str]:

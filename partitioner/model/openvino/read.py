@@ -1,4 +1,4 @@
-"""An OpenVINO model into the format-neutral graph."""
+"""Prepares an OpenVINO model to be read into a graph: stateless, and with unique names."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -26,7 +26,7 @@ class Prepared(NamedTuple):
 
 
 def unique_names(nodes: Sequence[ov.Node]) -> tuple[list[str], Names]:
-    """The name that each of a model's ordered `nodes` has in its graph. Computing nodes choose first."""
+    """Return a unique name for each of a model's ordered `nodes`. Nodes that compute choose first."""
     friendly = [node.get_friendly_name() or node.get_type_name() for node in nodes]
     names = Names(frozenset(friendly))
     for at in sorted(range(len(nodes)), key=lambda at: nodes[at].get_type_name() in _NOT_NODES):
@@ -88,7 +88,7 @@ def prepare_stateless(
 
 
 def _name_ports(inputs: Sequence[ov.Node], results: Sequence[ov.Node], names: Names) -> list[str]:
-    """One name for each input, then for each output. An output's value is copied if it has another."""
+    """Return a name for each input, then each output. An output is copied if its value has another name."""
     ports = Names()
     output_names = {name for result in results for name in result.output(0).names}
     named: dict[tuple[int, int], str] = {}

@@ -1,4 +1,4 @@
-"""Make what is static about shapes explicit, so that no cut can hide it from shape inference."""
+"""Makes what is static about shapes explicit, so that no cut can hide it from shape inference."""
 
 import numpy as np
 import openvino as ov
@@ -10,7 +10,7 @@ from .walk import redirect
 
 
 def fold_known_sizes(model: ov.Model, outcomes: dict[str, NodeOutcome]) -> None:
-    """Replace reads of static dimensions by constants, and infer the shapes that follow. One pass."""
+    """Replace reads of static dimensions by constants, and infer the shapes that follow, in one pass."""
     changed = False
     for node in model.get_ordered_ops():
         if changed:
@@ -32,7 +32,7 @@ def fold_known_sizes(model: ov.Model, outcomes: dict[str, NodeOutcome]) -> None:
 
 
 def _hides_sizes(identity: ov.Node) -> bool:
-    """OpenVINO does not follow values through an Identity. One that names an output has to stay."""
+    """Tell whether an Identity may hide sizes from OpenVINO, and can go. One that names an output stays."""
     value = identity.output(0)
     rank = value.get_partial_shape().rank
     is_output = any(isinstance(reader.get_node(), ov.op.Result) for reader in value.get_target_inputs())

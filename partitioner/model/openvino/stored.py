@@ -1,4 +1,4 @@
-"""The OpenVINO IR files of a plan. Submodels that read the same large weight share one `.bin`."""
+"""Writes and reads a plan's OpenVINO IR files. Submodels that read one large weight share a `.bin`."""
 
 from __future__ import annotations
 
@@ -63,13 +63,13 @@ def _keep(written: Sequence[Path], folder: Folder) -> list[StepFiles]:
 
 
 def _constants(root: ElementTree.Element) -> Iterator[tuple[ElementTree.Element, int, int]]:
-    """Each element that points into the `.bin`, with its offset and size."""
+    """Yield each element that points into the `.bin`, with its offset and size."""
     for data in root.iterfind(".//layer/data[@offset][@size]"):
         yield data, int(data.attrib["offset"]), int(data.attrib["size"])
 
 
 def _sharing(written: Sequence[Path]) -> list[list[int]]:
-    """The submodels, in groups that no large weight spans."""
+    """Group the submodels so that those which read the same large weight are together."""
     groups = UnionFind(len(written))
     first_reader: dict[str, int] = {}
     for number, xml in enumerate(written):
@@ -84,7 +84,7 @@ def _sharing(written: Sequence[Path]) -> list[list[int]]:
 
 
 def _pool(group: Sequence[Path], pooled: Path) -> list[bytes]:
-    """Write each distinct constant of `group` once, and give the XML of its members, pointing there."""
+    """Write each distinct constant of `group` once, and return its members' XML, which points there."""
     offsets: dict[str, int] = {}
     texts = []
     with pooled.open("wb") as file:

@@ -1,4 +1,4 @@
-"""OpenVINO's types and tensors in numpy's terms, and back."""
+"""Converts between OpenVINO's types and tensors and those of numpy."""
 
 from typing import Any
 
@@ -23,33 +23,33 @@ _ELEMENT_TYPES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
 def dtype_name(element: ov.Type) -> str | None:
-    """numpy's or ml_dtypes' name for a type, OpenVINO's where they have none, or None if it is unknown."""
+    """Return a type's name in numpy or ml_dtypes, else in OpenVINO, or None if the type is unknown."""
     name = element.to_string()
     return None if name == "dynamic" else _DTYPES.get(name, name)
 
 
 def element_type(dtype: str | None) -> ov.Type:
-    """The inverse of `dtype_name`."""
+    """Return the OpenVINO type for a name that `dtype_name` gives."""
     return getattr(ov.Type, _ELEMENT_TYPES.get(dtype or "", dtype or "dynamic"))
 
 
 def value_type(port: ov.Output) -> ValueType:
-    """What is known of a port. A dimension that is only bounded counts as unknown."""
+    """Return the type and the shape of a port. A dimension that is only bounded counts as open."""
     text = port.get_partial_shape().to_string()[1:-1]
     dims = None if text == "..." else tuple(int(d) if d.isdigit() else None for d in text.split(",") if d)
     return ValueType(dtype_name(port.get_element_type()), dims)
 
 
 def partial_shape(dims: Any) -> ov.PartialShape:
-    """From None for an unknown rank, or from dimensions of which any but a whole number is unknown."""
+    """Return an OpenVINO shape. None is an unknown rank, and a dimension that is no integer is open."""
     if dims is None:
         return ov.PartialShape.dynamic()
     return ov.PartialShape([int(d) if isinstance(d, int | np.integer) else -1 for d in dims])
 
 
 def parameter_like(port: ov.Output, name: str) -> ov.op.Parameter:
-    """A new input with the type, the shape and the bounds of `port`."""
-    # Through text, which drops the symbols that would tie the new shape to the old model's.
+    """Return a new input with the type, the shape and the bounds of `port`."""
+    # The shape goes through text, which drops the symbols that would tie it to the old model's.
     parameter = ov.op.Parameter(
         port.get_element_type(), ov.PartialShape(port.get_partial_shape().to_string())
     )
@@ -58,14 +58,14 @@ def parameter_like(port: ov.Output, name: str) -> ov.op.Parameter:
 
 
 def to_array(tensor: ov.Tensor) -> np.ndarray:
-    """The content of a tensor under its true type: a view, except for strings and packed types."""
+    """Return a tensor's content under its true type. It is a view, except for strings and packed types."""
     if tensor.element_type == ov.Type.string:
         return tensor.str_data.astype(object)
     return _typed(tensor.data, tensor.element_type, tensor.shape)
 
 
 def constant_array(constant: ov.op.Constant) -> np.ndarray:
-    """`to_array` for a weight."""
+    """Return the content of a weight, as `to_array` does for a tensor."""
     if constant.get_element_type() == ov.Type.string:
         return np.array(constant.get_value_strings(), object).reshape(tuple(constant.shape))
     return _typed(constant.data, constant.get_element_type(), constant.shape)
@@ -77,7 +77,7 @@ def _typed(raw: np.ndarray, element: ov.Type, shape: ov.Shape) -> np.ndarray:
 
 
 def to_tensor(array: np.ndarray) -> ov.Tensor:
-    """A tensor with its own copy of `array`."""
+    """Return a tensor with its own copy of `array`."""
     tensor = ov.Tensor(element_type("string" if array.dtype.kind in "OSU" else array.dtype.name), array.shape)
     fill(tensor, array)
     return tensor

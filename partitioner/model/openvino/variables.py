@@ -1,4 +1,4 @@
-"""Turn a model's variables into inputs and outputs, so that any cut can part ReadValue from Assign."""
+"""Turns a model's variables into inputs and outputs, so that any cut can part ReadValue from Assign."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ from .walk import Names, nested, redirect
 
 @dataclass(frozen=True)
 class Variable:
-    """What a call reads, what the next call is to read, and the value after a reset."""
+    """A variable, with what a call reads, what the next call is to read, and its value after a reset."""
 
     name: str
     read: ov.op.Parameter
@@ -26,7 +26,7 @@ class Variable:
 
 
 def lift_variables(model: ov.Model, names: Names, outcomes: dict[str, NodeOutcome]) -> list[Variable]:
-    """Rewire `model` around its ReadValue and Assign nodes.
+    """Rewire `model` around its ReadValue and Assign nodes, and return its variables.
 
     A variable whose initial value is computed gets a second one, named with `UNSET`: a flag that is
     true until the first call ends, and that chooses between the initial and the stored value.

@@ -1,4 +1,4 @@
-"""The nodes of an OpenVINO model, those in bodies too."""
+"""Walks, rewires and names the nodes of an OpenVINO model, those in bodies too."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ _OPTIONS = "runtime_options"
 
 
 def bodies(node: ov.Node) -> list[ov.Model]:
-    """The bodies of an If, a Loop or a TensorIterator."""
+    """Return the bodies of an If, a Loop or a TensorIterator."""
     if isinstance(node, ov.op.if_op):
         return [node.get_then_body(), node.get_else_body()]
     if isinstance(node, ov.op.loop | ov.op.tensor_iterator):
@@ -17,7 +17,7 @@ def bodies(node: ov.Node) -> list[ov.Model]:
 
 
 def nested(node: ov.Node) -> Iterator[ov.Node]:
-    """Every node in the bodies of `node`, at any depth, in a fixed order."""
+    """Yield every node in the bodies of `node`, at any depth, in a fixed order."""
     pending = bodies(node)
     while pending:
         for inner in pending.pop().get_ordered_ops():
@@ -32,7 +32,7 @@ def redirect(old: ov.Output, new: ov.Output) -> None:
 
 
 def runtime_options(model: ov.Model) -> dict[str, str]:
-    """The settings that a model holds for the plugins, such as its activation scale."""
+    """Return the settings that a model holds for OpenVINO's plugins, such as its activation scale."""
     keys = model.get_rt_info(_OPTIONS).astype(dict) if model.has_rt_info(_OPTIONS) else ()
     return {key: model.get_rt_info([_OPTIONS, key]).astype(str) for key in keys}
 
@@ -50,7 +50,7 @@ class Names:
         self._uses: dict[str, int] = {}
 
     def take(self, wanted: str) -> str:
-        """`wanted` itself, or a numbered form of it that is neither taken nor reserved."""
+        """Take and return `wanted`, or a numbered form of it that is neither taken nor reserved."""
         name = wanted
         while name in self._uses or (name != wanted and name in self._reserved):
             self._uses[wanted] += 1

@@ -1,1 +1,1 @@
-"""If, Loop and Scan in ONNX models: finding, resolving, unrolling, lowering and driving them."""
+"""Finds, resolves, unrolls, lowers and drives the If, Loop and Scan nodes of ONNX models."""

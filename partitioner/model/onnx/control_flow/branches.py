@@ -1,4 +1,4 @@
-"""The flow of an ONNX model."""
+"""Finds the places where an ONNX model branches, and the inputs that decide them."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _Scope = MutableMapping[str, _Value]
 
 
 def summarise(model: OnnxInput, leaves: frozenset[str]) -> tuple[Summary, list[str], set[str]]:
-    """The summary of the main graph, the names of its inputs, and the names that `leaves` could hold."""
+    """Return the main graph's summary, the names of its inputs, and the names that can be leaves."""
     proto = load_model(model)
     graph, functions = proto.graph, local_functions(proto)
     entered = {key: function for key, function in functions.items() if leaves.isdisjoint(_spellings(key))}

@@ -1,4 +1,4 @@
-"""An If, Loop or Scan of an ONNX model as an executable that the host drives."""
+"""Turns an If, Loop or Scan of an ONNX model into an executable that the host drives."""
 
 from collections.abc import Mapping, Sequence
 
@@ -19,7 +19,7 @@ def control_driver(
     bodies: Mapping[str, tuple[Graph, Executable]],
     outputs: Sequence[str],
 ) -> Executable:
-    """It reads what enters the node, and gives `outputs`.
+    """Return an executable that reads the values which enter a control-flow node, and gives `outputs`.
 
     `bodies` are compiled from `model.bodies(node)`.
     """

@@ -1,4 +1,4 @@
-"""Propagation with each If, Loop and Scan replaced by plain nodes wherever that is safe and wanted."""
+"""Runs propagation, and replaces each If, Loop and Scan by plain nodes where that is safe and wanted."""
 
 from collections import ChainMap
 from collections.abc import Callable
@@ -29,7 +29,7 @@ def rewrite_control_flow(
     `provenance` lists as declined is not tried again. Returns what is known of each top-level value.
     """
     infos = propagate(model, provenance, _Rewriter(model, lower, provenance).replace)
-    provenance.outcomes.pop("", None)  # Weights that were moved, which are no nodes of the user's.
+    provenance.outcomes.pop("", None)  # This entry is for moved weights, which are not the user's nodes.
     return infos
 
 
@@ -43,7 +43,7 @@ class _Rewriter:
     def replace(self, node: NodeProto, scope: Scope, provenance: Provenance) -> list[NodeProto] | None:
         if node.domain or node.op_type not in ("If", "Loop", "Scan") or not node.input:
             return None
-        self.namer = self.namer or Namer(self.model)  # Not before: most models hold no control flow.
+        self.namer = self.namer or Namer(self.model)  # Made late: most models have no control flow.
         origins: dict[str, str] = {}  # Kept apart until the node is sure to be replaced.
         splice = Splice(self.model, self.namer, node, Provenance(ChainMap(origins, provenance.origins)))
         try:

@@ -1,8 +1,8 @@
-"""Whether the nodes of a branch may run although the branch is not taken.
+"""Checks that the nodes of a branch may run even when the branch is not taken.
 
-A node can fail on its values or on its shapes. Values are ruled out by a list of ops that take any,
-with every index, size and divisor a constant. Shapes are ruled out by trial runs on the reference
-runtime, once each dimension is shown to be a number or a dimension of what the branches capture.
+A node can fail on its values or on its shapes. The first is ruled out by a list of ops that take any
+values, provided that every index, size and divisor is a constant. The second is ruled out by trial runs on
+the reference, once each dimension is shown to be a number or a dimension of a captured value.
 """
 
 import itertools
@@ -26,7 +26,7 @@ from .splice import Declined, weight_node
 from .standalone import is_bulk
 
 MAX_TRIAL_BYTES = 2**30
-"""For any one value in a trial run."""
+"""The size limit for any one value in a trial run."""
 
 _ANY_VALUES = """
     Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization BitShift
@@ -83,8 +83,8 @@ def check_node(node: NodeProto, infos: Mapping[str, ValueInfo]) -> None:
 def check_shapes(branches: ModelProto, infos: Mapping[str, ValueInfo]) -> None:
     """Raise `Declined` unless `branches`, whose nodes passed `check_node`, run on inputs of any shape.
 
-    Every open dimension of an input has a name. What is left to fail is a size that is too small, or
-    that has to equal or divide another, and so is wrong for 0, for 1 or for distinct primes.
+    Every open dimension of an input has a name. What can still fail is a size that is too small, or that
+    has to equal or divide another. Trial runs with 0, with 1 and with distinct primes show those.
     """
     graph = branches.graph
     writer = {name: node for node in graph.node for name in node.output if name}
@@ -124,7 +124,7 @@ def _sized(known: ValueType, sizes: Mapping[str, int]) -> ValueType:
 
 
 def _on_zeros(branches: ModelProto, sizes: Mapping[str, int]) -> ModelProto:
-    """A model without inputs, in which zeros stand for them and for bulk weights."""
+    """Return the branches as a model without inputs, in which zeros replace inputs and bulk weights."""
     source = branches.graph
     model = ModelProto(ir_version=branches.ir_version, opset_import=branches.opset_import)
     model.graph.name = source.name

@@ -1,4 +1,4 @@
-"""Moving the nodes of a body into the graph around it."""
+"""Moves the nodes of a body into the graph around it."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -14,7 +14,7 @@ from ..walk import Names, defined_names, rename, rename_in_graph
 
 
 class Declined(Exception):
-    """A node stays as it is. The message says why, as a clause."""
+    """Raised if a node has to stay as it is. The message says why, as a clause."""
 
 
 def body_of(node: NodeProto, name: str) -> GraphProto:
@@ -25,18 +25,18 @@ def body_of(node: NodeProto, name: str) -> GraphProto:
 
 
 def single(scope: Scope, name: str) -> Any:
-    """The content of a value, if it is known and has one element. Else None."""
+    """Return the content of a value if it is known and has one element, else None."""
     content = scope[name].small()
     return content.item() if content is not None and content.size == 1 else None
 
 
 def weight_node(tensor: TensorProto) -> NodeProto:
-    """A weight as a node. It has no name, since propagation makes it a weight again at once."""
+    """Return a weight as a Constant node. It needs no name, since propagation makes it a weight again."""
     return helper.make_node("Constant", [], [tensor.name], value=tensor)
 
 
 class Namer:
-    """Names for the values and nodes that are added to one model."""
+    """Hands out names for the values and nodes that are added to one model."""
 
     def __init__(self, model: ModelProto) -> None:
         self.value = Names.of_values(model.graph).fresh
@@ -44,14 +44,14 @@ class Namer:
         self._given: dict[str, str] = {}
 
     def node(self, wanted: str) -> str:
-        """The same name for the same wish, since the body of a loop is rewritten more than once."""
+        """Return a free name, the same one for the same `wanted`, since a loop's body is rewritten often."""
         if wanted not in self._given:
             self._given[wanted] = self._nodes.fresh(wanted)
         return self._given[wanted]
 
 
 class Splice:
-    """The nodes that take the place of `owner`, as they are put together."""
+    """Collects the nodes that take the place of the control-flow node `owner`."""
 
     def __init__(self, model: ModelProto, namer: Namer, owner: NodeProto, provenance: Provenance) -> None:
         self.model, self.namer, self.owner, self.provenance = model, namer, owner, provenance
@@ -59,7 +59,7 @@ class Splice:
         self.nodes: list[NodeProto] = []
 
     def private(self, body: GraphProto, suffix: str = "") -> GraphProto:
-        """A copy of `body` whose values, at every depth, have names that nothing else has."""
+        """Return a copy of `body` whose values, at every depth, have names that nothing else has."""
         copy = GraphProto()
         copy.CopyFrom(body)
         for graph in all_graphs(copy):
@@ -67,7 +67,7 @@ class Splice:
         return copy
 
     def branch(self, body: GraphProto) -> list[str]:
-        """Add a body that has no inputs, and give its results. Its nodes keep their names."""
+        """Add a body that has no inputs, and return the names of its results. Its nodes keep their names."""
         if len(body.output) < len(self.owner.output):
             raise Declined("its branches do not match its outputs")
         copy = self.private(body)
@@ -84,7 +84,7 @@ class Splice:
         return name
 
     def add(self, label: str, op: str, inputs: Iterable[str], **attributes: Any) -> str:
-        """Add a node of one output, called `<owner>/<label>`, and give that output."""
+        """Add a node called `<owner>/<label>` that has one output, and return the name of that output."""
         name = self.namer.node(f"{self.owner.name}/{label}")
         output = self.namer.value(name)
         self.nodes.append(helper.make_node(op, list(inputs), [output], name, **attributes))
@@ -92,7 +92,7 @@ class Splice:
         return output
 
     def finish(self, results: Sequence[str]) -> list[NodeProto]:
-        """All the nodes, with `results` under the names of the owner's outputs."""
+        """Return all the nodes, with `results` renamed to the outputs of the owner."""
         written = {name for node in self.nodes for name in node.output}
         names: dict[str, str] = {}
         for position, (result, output) in enumerate(zip(results, self.owner.output, strict=False)):

@@ -1,4 +1,4 @@
-"""Nodes from within a model as a model of their own, so that they can be tried out."""
+"""Makes a model of some nodes from within another, so that they can be tried out."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,21 +13,21 @@ from ..weights import SMALL_BYTES
 
 
 def outer_names(nodes: Sequence[NodeProto], results: Sequence[str]) -> list[str]:
-    """What `nodes` and `results` need from elsewhere, each once."""
+    """Return the outer values that `nodes` and `results` need, each once."""
     own = {"", *(name for node in nodes for name in node.output)}
     used = [*(name for node in nodes for name in reads(node)), *results]
     return [name for name in dict.fromkeys(used) if name not in own]
 
 
 def is_bulk(known: ValueType) -> bool:
-    """Whether a weight is one whose content can decide neither a shape nor a failure."""
+    """Tell whether a weight is a large float tensor, whose content decides neither a shape nor a failure."""
     return known.dtype in ("float16", "float32", "float64") and known.nbytes > SMALL_BYTES
 
 
 def standalone(
     like: ModelProto, nodes: Sequence[NodeProto], results: Sequence[str], outer: Mapping[str, ValueInfo]
 ) -> ModelProto:
-    """A model of `nodes`. What they read of `outer` becomes a weight if it is known, else an input.
+    """Return a model of `nodes`. What they read of `outer` becomes a weight if it is known, else an input.
 
     Bulk weights become inputs too, so that they are not copied.
     """

@@ -1,4 +1,4 @@
-"""How many trips a Loop makes, where that is known before it runs."""
+"""Counts the trips of a Loop, where their number is known before it runs."""
 
 from collections import ChainMap
 
@@ -19,7 +19,7 @@ _AT_RUN_TIME = "its number of trips is known only at run time"
 
 
 def counters(body: GraphProto, trip: int) -> list[np.ndarray]:
-    """The first two inputs of a Loop's body. Each is a scalar or has one element, as the body declares."""
+    """Return the first two inputs of a Loop's body, each as a scalar or one element, as it declares them."""
     ranks = [len(value_type(value.type).shape or ()) for value in body.input[:2]]
     return [np.full((1,) * ranks[0], trip, np.int64), np.full((1,) * ranks[1], True)]
 
@@ -31,7 +31,7 @@ def within_limit(trips: int) -> int:
 
 
 def count_trips(model: ModelProto, loop: NodeProto, body: GraphProto, scope: Scope) -> int:
-    """Follow the nodes that decide the body's condition from trip to trip. Raises `Declined`.
+    """Return a Loop's number of trips by following its condition from trip to trip, or raise `Declined`.
 
     That covers a constant condition, a counter, and a carried value that grows until it has some shape.
     """
@@ -62,7 +62,7 @@ def count_trips(model: ModelProto, loop: NodeProto, body: GraphProto, scope: Sco
 
 
 def _deciding(body: GraphProto, updates: dict[str, str]) -> tuple[list[NodeProto], set[str]]:
-    """The nodes that the condition depends on, in this trip or a later one, and the values among them."""
+    """Return the nodes and the values that the condition depends on, in this trip or a later one."""
     sources = {name: read for node in body.node for read in [reads(node)] for name in node.output if name}
     sources.update({name: [result] for name, result in updates.items()})
     needed: set[str] = set()

@@ -1,4 +1,4 @@
-"""Writing out the trips of a Loop or Scan, one after another."""
+"""Unrolls a Loop or a Scan by writing out its trips, one after another."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -51,7 +51,7 @@ class ScanLayout:
 
 
 def known_trips(splice: Splice, scope: Scope) -> int:
-    """The trips of the Loop or Scan that `splice` is for, if it can be unrolled. Raises `Declined`."""
+    """Return the number of trips of the Loop or Scan of `splice`. Raise `Declined` if it cannot unroll."""
     node = splice.owner
     body = body_of(node, "body")
     if node.op_type == "Scan" and splice.opset < 9:
@@ -75,7 +75,10 @@ def known_trips(splice: Splice, scope: Scope) -> int:
 
 
 def unroll(splice: Splice, trips: int) -> list[NodeProto]:
-    """Trip `k` of a node `n` is called `n#k`. Weights, and work that is the same each trip, stand once."""
+    """Return the nodes of all trips. The copy of a node `n` for trip `k` is called `n#k`.
+
+    Weights, and work that is the same in each trip, appear only once.
+    """
     node = splice.owner
     body = splice.private(body_of(node, "body"))
     if node.op_type == "Loop":
@@ -155,7 +158,7 @@ def _stack(splice: Splice, position: int, rows: list[str], axis: int, backwards:
 
 
 def _no_rows(splice: Splice, body: GraphProto, writes: Sequence[tuple[int, bool]]) -> list[str]:
-    """With no trip, only what the body declares tells the shape of a scan output."""
+    """Return the empty scan outputs of a loop without trips, in the shapes that its body declares."""
     if splice.opset < 14 and any(value_type(value.type).kind != "tensor" for value in body.input):
         raise Declined("it makes no trip, and its opset has no Identity to pass a sequence on")
     empty = []

@@ -1,4 +1,4 @@
-"""An If as both of its branches, with a Where for each output."""
+"""Lowers an If to both of its branches, with a Where for each output."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -20,13 +20,13 @@ _CHOSEN_AS = {
     **dict.fromkeys(("uint32", "uint64"), "int64"),
     "bfloat16": "float32",
 }
-"""Runtimes have Where for few types. The others pass through one that holds all their values."""
+"""The type in which Where selects each type. Runtimes have Where for few, so others are cast to one."""
 
 
 def lower_if(
     splice: Splice, scope: Scope, flatten: Callable[[ModelProto], Mapping[str, ValueInfo]]
 ) -> list[NodeProto]:
-    """The nodes that stand for the If of `splice`. Raises `Declined` unless they do so for all inputs.
+    """Return the nodes that replace the If of `splice`. Raise `Declined` unless they do for all inputs.
 
     `flatten` propagates a model of the branches in place, and rewrites the control flow within them.
     Where selects and does no arithmetic, so a NaN in the branch that is not taken goes nowhere.
@@ -59,7 +59,7 @@ def lower_if(
 
 
 def _with_named_dimensions(name: str, info: ValueInfo) -> ValueInfo:
-    """So that shape inference can show two results to have the same open dimension."""
+    """Name a value's open dimensions, so that shape inference can show two results to share one."""
     if info.type.shape is None or None not in info.type.shape:
         return info
     shape = tuple(f"{name}.shape[{axis}]" if d is None else d for axis, d in enumerate(info.type.shape))

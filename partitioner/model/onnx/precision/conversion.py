@@ -1,4 +1,4 @@
-"""Converting a whole ONNX model to half precision."""
+"""Converts a whole ONNX model to half precision."""
 
 import tempfile
 from collections import Counter
@@ -35,7 +35,7 @@ _AFTER = "after:"
 
 @dataclass(frozen=True)
 class Report:
-    """What a conversion did."""
+    """A record of what a conversion did."""
 
     half: HalfType
     converted: int
@@ -68,7 +68,7 @@ def convert_model(
 def convert_file(
     model: Path, output: Path, precision: str, keep: Iterable[str], samples: Samples, keep_io_types: bool
 ) -> Report:
-    """`convert_precision` from file to file. External weights stay external, and pass through in pieces."""
+    """Convert a model from file to file. External weights stay external, and pass through in pieces."""
     half, proto = half_named(precision), load_model(model)
     sources = {model.resolve(), *(Path(extent(t)[0]) for t in all_tensors(proto) if is_external(t))}
     if output.is_dir() or not output.parent.is_dir():
@@ -112,7 +112,7 @@ def _convert(
 
 
 def forced_steps(typed_graph: TypedGraph, half: HalfType, by_name: Mapping[str, str]) -> dict[Step, str]:
-    """What stays float32 unasked: by its structure, by an earlier conversion, or by `by_name`."""
+    """Return the steps that must stay float32: by their structure, an earlier conversion or `by_name`."""
     named = {step: by_name[step.node.name] for step in typed_graph.steps if step.node.name in by_name}
     return named | sensitive_steps(typed_graph, half) | marked_steps(typed_graph)
 

@@ -1,4 +1,4 @@
-"""Half precision for the submodels of an ONNX model, written into their types."""
+"""Gives the submodels of an ONNX model half precision, by writing it into their types."""
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
@@ -24,7 +24,7 @@ _typed_graphs: WeakKeyDictionary[OnnxModel, TypedGraph] = WeakKeyDictionary()
 
 
 def typed_graph_of(model: OnnxModel) -> TypedGraph:
-    """To read, never to rewrite."""
+    """Return the typed graph of a model. It is cached and shared, so it must never be rewritten."""
     if model not in _typed_graphs:
         _typed_graphs[model] = read_typed_graph(model.proto)
     return _typed_graphs[model]
@@ -53,7 +53,7 @@ def convert_probe(probe: Submodel, precision: str) -> Submodel:
 def settle(
     model: OnnxModel, precision: str, fp32_nodes: Collection[str], forced: Collection[str]
 ) -> tuple[set[str], list[str]]:
-    """The nodes that stay float32 and the values that cross in half, if `fp32_nodes` and `forced` stay so."""
+    """Return all nodes that stay float32 if the given ones do, and the values that cross in half."""
     typed_graph, graph = typed_graph_of(model), model.graph
     keep = with_bodies(
         typed_graph, {step: _STAYS for step in typed_graph.steps if step.node.name in fp32_nodes}
@@ -79,7 +79,7 @@ def converted(
     crossing: Collection[str] | None = None,
     spill: Spill | None = None,
 ) -> Submodel:
-    """Takes over a fresh cut. Its float32 ports become half if they are `crossing`; all do by default."""
+    """Convert a fresh submodel, which is used up. Its float32 ports in `crossing`, or all, become half."""
     ports = (*submodel.inputs, *submodel.outputs)
     halved = {p.name for p in ports if _is_float(p) and (crossing is None or p.name in crossing)}
     typed_graph = read_typed_graph(submodel.model)
@@ -89,7 +89,7 @@ def converted(
 
 
 def converter() -> Converter:
-    """Half copies of external weights go to a temporary file, which lasts as long as the result."""
+    """Return a converter. Its half copies of external weights go to a file that lasts as long as it does."""
 
     @cache
     def scratch() -> tuple[Spill, object]:

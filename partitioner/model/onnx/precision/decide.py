@@ -1,4 +1,4 @@
-"""Deciding, for every input and output of every step, whether it becomes half."""
+"""Decides, for every input and output of every step, whether it becomes half."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -15,17 +15,17 @@ MARK = "partitioner.float32"
 
 @dataclass(frozen=True)
 class Choice:
-    """`half` holds the uses that read half and the values that are written in half."""
+    """The choice of what becomes half. `half` has the uses that read half and the values written in half."""
 
     half: set[Use | Value]
     either: set[Use]
-    """Uses that take a value in whichever type it was written."""
+    """The uses that take a value in whichever type it was written."""
     kept: dict[Step, str]
-    """The steps that meet float32 and stay so, each with the reason."""
+    """The steps that read or write float32 and stay so, each with the reason."""
 
 
 def marked_steps(typed_graph: TypedGraph) -> dict[Step, str]:
-    """The steps that an earlier conversion kept."""
+    """Return the steps that an earlier conversion kept in float32, each with the reason."""
     return {
         step: mark.value
         for step in typed_graph.steps
@@ -35,7 +35,7 @@ def marked_steps(typed_graph: TypedGraph) -> dict[Step, str]:
 
 
 def with_bodies(typed_graph: TypedGraph, named: Mapping[Step, str]) -> dict[Step, str]:
-    """`named`, and for each of them all that it holds, with the same reason."""
+    """Return the `named` steps and all steps in their bodies, which get the reason of their holder."""
     kept = dict(named)
     for step in typed_graph.steps:
         if step.holder in kept and step not in kept:
@@ -46,7 +46,7 @@ def with_bodies(typed_graph: TypedGraph, named: Mapping[Step, str]) -> dict[Step
 def decide(
     typed_graph: TypedGraph, half: HalfType, keep: Mapping[Step, str], half_ports: Collection[str]
 ) -> Choice:
-    """Convert all that may be. `keep` stays float32, and so does what would only add casts around it.
+    """Choose all that may become half. `keep` stays float32, as does what would only add casts around it.
 
     Of the model's inputs and outputs, those named in `half_ports` become half. O(nodes + edges).
     """
@@ -71,25 +71,27 @@ def decide(
     }
     choice = Choice({*ports, *(slot for found in slots.values() for slot in found)} - either, either, kept)
 
-    def hold(steps: Iterable[Step], reason: str) -> None:
+    def keep_in_fp32(steps: Iterable[Step], reason: str) -> None:
         for step in steps:
             if step in slots and step not in kept:
                 kept[step] = reason
                 choice.half.difference_update(slots[step])
                 either.difference_update(step.reads)
 
-    followers = _followers(typed_graph)
-    for _ in range(2):  # Each rule gives the others more to hold on to.
-        for step in reversed(followers):
+    float_sources = _float_sources(typed_graph)
+    for _ in range(2):  # What one rule keeps in float32 can make the others keep more.
+        for step in reversed(float_sources):
             if not _wanted_in_half(step, choice):
-                hold([step], "it is read in float32")
-        hold(masked_stretches(kept, half), f"it carries a float32 constant beyond the range of {half.dtype}")
-        hold(_bridges(typed_graph, choice), "it only moves data between float32 values")
+                keep_in_fp32([step], "it is read in float32")
+        keep_in_fp32(
+            masked_stretches(kept, half), f"it carries a float32 constant beyond the range of {half.dtype}"
+        )
+        keep_in_fp32(_bridges(typed_graph, choice), "it only moves data between float32 values")
     return choice
 
 
-def _followers(typed_graph: TypedGraph) -> list[Step]:
-    """Steps that bring floats into being, and should do so in the type that their readers want."""
+def _float_sources(typed_graph: TypedGraph) -> list[Step]:
+    """Return the steps that create floats, and should do so in the type that their readers want."""
     found = []
     constant = {value for value in typed_graph.values if value.constant}
     for step in typed_graph.steps:
@@ -115,7 +117,7 @@ def _wanted_in_half(step: Step, choice: Choice) -> bool:
 
 
 def _bridges(typed_graph: TypedGraph, choice: Choice) -> list[Step]:
-    """The movers that lie on a path of movers from a float32 value to a float32 reader."""
+    """Return the `MOVERS` that lie on a path of movers from a float32 value to a float32 reader."""
     movers = dict.fromkeys(
         step for step in typed_graph.steps if step.op in MOVERS and step not in choice.kept
     )

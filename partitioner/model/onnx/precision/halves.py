@@ -1,4 +1,4 @@
-"""The two half types, and what each can hold."""
+"""Describes the two half types, and the range that each can hold."""
 
 from contextlib import suppress
 from dataclasses import dataclass

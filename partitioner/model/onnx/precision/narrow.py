@@ -1,4 +1,4 @@
-"""Storing float32 weights in a half type, a piece at a time."""
+"""Stores float32 weights in a half type, a piece at a time."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ class Spill:
 
 
 def narrow(tensor: TensorProto, half: HalfType, spill: Spill | None = None) -> float:
-    """Convert `tensor` in place. Gives the largest size that had to be clamped, or 0.
+    """Convert `tensor` in place. Return the largest magnitude that had to be clamped, or 0.
 
     Infinities and NaN stay. An external weight goes to `spill` if there is one, else into the proto.
     """
@@ -54,7 +54,7 @@ def narrow(tensor: TensorProto, half: HalfType, spill: Spill | None = None) -> f
 
 
 def pieces(tensor: TensorProto) -> Iterator[np.ndarray]:
-    """The numbers of a float32 weight, a few million at a time. Read, not mapped, so that they are freed."""
+    """Yield a float32 weight in pieces. They are read, not mapped, so that their memory is freed."""
     if not is_external(tensor):
         numbers = tensor_array(tensor).reshape(-1)
         yield from (numbers[start : start + _PIECE] for start in range(0, numbers.size, _PIECE))

@@ -1,4 +1,4 @@
-"""Raising a model's opset to one at which its ops take the half type."""
+"""Raises a model's opset to one at which its ops take the half type."""
 
 from onnx import ModelProto, NodeProto, TensorProto, helper, version_converter
 
@@ -14,7 +14,7 @@ _HIGHEST = 22
 
 
 def raise_opset(model: ModelProto, half: HalfType) -> str | None:
-    """Raise the opset in place, as far as half scales or bfloat16 need. Gives the cause if that fails."""
+    """Raise the opset in place, as far as half scales or bfloat16 need. Return the cause if that fails."""
     current = opsets(model).get("", _HIGHEST)
     ops = {node.op_type for node in all_nodes(model.graph.node) if not node.domain}
     if half is FP16:
@@ -46,7 +46,7 @@ def raise_opset(model: ModelProto, half: HalfType) -> str | None:
 
 
 def _outline(model: ModelProto) -> ModelProto:
-    """A copy of `model` whose large initializers have a type and a shape, and no content."""
+    """Return a copy of `model` whose large initializers have a type and a shape, but no content."""
     graph = model.graph
     copy = ModelProto(ir_version=model.ir_version, opset_import=model.opset_import)
     copy.graph.name = graph.name
@@ -63,7 +63,7 @@ def _outline(model: ModelProto) -> ModelProto:
 
 
 def _rename_new_values(raised: ModelProto, original: ModelProto) -> None:
-    """onnx's converter numbers the values that it adds anew in each body, so they hide outer ones."""
+    """Rename what onnx's converter added. It numbers values anew in each body, so they hide outer ones."""
     known = {name for graph in all_graphs(original.graph) for name in defined_names(graph)}
     names = Names.of_values(raised.graph)
     for graph in list(all_graphs(raised.graph))[1:]:

@@ -1,4 +1,4 @@
-"""Adding nodes to a model that read off the range of each float32 value, in bodies too."""
+"""Adds range probes to a model: nodes that measure the range of each float32 value, in bodies too."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,10 +14,10 @@ RangeProbe = tuple[Value, str]
 
 
 def add_range_probes(typed_graph: TypedGraph, with_least: set[Value]) -> tuple[str, list[RangeProbe]]:
-    """Give the flow's model one more output, a vector, and say what each of its elements reads.
+    """Give the model one more output, a vector. Return its name, and the probe behind each element.
 
-    `PEAK` is the largest finite size. `LEAST` is the smallest size above zero, negated, so that readings
-    combine by their maximum. A value that is never computed reads minus infinity.
+    `PEAK` is the largest finite magnitude. `LEAST` is the smallest magnitude above zero, negated, so that
+    readings combine by their maximum. A value that is never computed reads minus infinity.
     """
     names, node_names = Names.of_values(typed_graph.model.graph), Names.of_nodes(typed_graph.model.graph)
     meters = {
@@ -25,7 +25,7 @@ def add_range_probes(typed_graph: TypedGraph, with_least: set[Value]) -> tuple[s
     }
     for value in typed_graph.values:
         if value.is_float and not value.constant:
-            meters[value.scope].gauge(value, value in with_least)
+            meters[value.scope].probe(value, value in with_least)
     held: dict[Step, list[_Meter]] = {}
     with_ports = {step.holder for step in typed_graph.steps if step.op == PORT}
     for scope in typed_graph.scopes:
@@ -39,7 +39,7 @@ def add_range_probes(typed_graph: TypedGraph, with_least: set[Value]) -> tuple[s
 
 @dataclass
 class _Meter:
-    """The readings of one graph."""
+    """Adds the range probes of one graph, and collects their readings."""
 
     scope: Scope
     names: Names
@@ -64,7 +64,7 @@ class _Meter:
     def unread(self, count: int) -> str:
         return self.constant([-np.inf] * count)
 
-    def gauge(self, value: Value, with_least: bool) -> None:
+    def probe(self, value: Value, with_least: bool) -> None:
         sizes = finite = self.add("Abs", value.name)
         if self.opset >= 9:
             zero, infinity = self.constant(0), self.constant(np.inf)
@@ -74,13 +74,13 @@ class _Meter:
                 self._read((value, LEAST), self.add("Neg", above_zero))
         self._read((value, PEAK), finite)
 
-    def _read(self, gauge: RangeProbe, numbers: str) -> None:
-        self.range_probes.append(gauge)
+    def _read(self, probe: RangeProbe, numbers: str) -> None:
+        self.range_probes.append(probe)
         largest = self.add("ReduceMax", numbers, keepdims=0)
         self.vectors.append(self.add("Reshape", largest, self.constant([1], "int64")))
 
     def hand_out(self, before: int, after: int) -> str:
-        """Make the readings an output of the graph, between `before` and `after` unread ones."""
+        """Make the readings an output of the graph, padded with `before` and `after` empty readings."""
         vector = self.add("Concat", self.unread(before), *self.vectors, self.unread(after), axis=0)
         count = before + len(self.range_probes) + after
         self.scope.graph.output.append(helper.make_tensor_value_info(vector, FLOAT, [count]))
@@ -88,7 +88,7 @@ class _Meter:
 
     def collect(self, node: NodeProto, inner: list["_Meter"]) -> None:
         """Take over the readings of the bodies of `node`: of the branch taken, or over all trips."""
-        range_probes = [gauge for meter in inner for gauge in meter.range_probes]
+        range_probes = [probe for meter in inner for probe in meter.range_probes]
         if not range_probes:
             return
         before = 0

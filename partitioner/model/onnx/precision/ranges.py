@@ -1,4 +1,4 @@
-"""The nodes whose values, measured on samples, would overflow or vanish in a half type."""
+"""Finds the nodes whose values, measured on samples, would overflow or vanish in a half type."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from .sensitive import LAYERS
 from .typed_graph import Step, TypedGraph, Use, Value, read_typed_graph
 
 HEADROOM = 2.0
-"""Other inputs may give larger values than the samples do."""
+"""The margin on measured values, since other inputs may give larger ones than the samples do."""
 
 _SINGULAR_AT_ZERO = {"Log": 0, "Reciprocal": 0, "Div": 1}
 _SCALE_BY_CONSTANT = LAYERS | {"Mul", "Div", "Pow"}
@@ -37,7 +37,10 @@ class OutOfRange:
 
 
 def measure_ranges(model: ModelProto, samples: Sequence[Mapping[str, Any]], half: HalfType) -> OutOfRange:
-    """Run a copy of a loaded, inlined `model` on each sample. Only two numbers are kept for each value."""
+    """Find what does not fit a half type, by running a copy of a loaded, inlined `model` on each sample.
+
+    Only two numbers are kept for each value.
+    """
     typed_graph = read_typed_graph(private_copy(model))
     peaks, leasts = _ranges(typed_graph, samples)
     out_of_range: dict[Value, str] = {}
@@ -64,10 +67,10 @@ def measure_ranges(model: ModelProto, samples: Sequence[Mapping[str, Any]], half
 def _ranges(
     typed_graph: TypedGraph, samples: Sequence[Mapping[str, Any]]
 ) -> tuple[dict[Value, float], dict[Value, float]]:
-    """The largest size of each value, and the least of those that must not come near zero."""
+    """Return each value's largest magnitude, and the least of those values that must not come near zero."""
     singular = {use.value for step in typed_graph.steps for use in step.reads if _is_singular(step, use)}
     output, range_probes = add_range_probes(typed_graph, singular)
-    copy = private_copy(typed_graph.model)  # Folding drops weights that the flow still points to.
+    copy = private_copy(typed_graph.model)  # Folding drops weights that the typed graph points to.
     reference = Reference(OnnxModel(copy, propagate(copy, Provenance()), Provenance()))
     readings = np.full(len(range_probes), -np.inf)
     for done, sample in enumerate(checked_samples(reference.model, samples)):
@@ -83,7 +86,7 @@ def _is_singular(step: Step, use: Use) -> bool:
 
 
 def _bad_factor(step: Step, peaks: Mapping[Value, float], half: HalfType) -> str | None:
-    """A mask may be clamped. A factor that shows in the result may be neither clamped nor lost."""
+    """Return why a constant factor does not fit, or None. Unlike a mask, it may not be clamped or lost."""
     if step.op in _SCALE_BY_CONSTANT and any(peaks.get(value, 0) > 0 for value in step.writes):
         for value in (use.value for use in step.reads if use.position < 2):
             if value.is_float and value.constant and value.stored:

@@ -1,4 +1,4 @@
-"""Writing a choice into the model: types, casts, attributes and weights."""
+"""Writes the choice of what becomes half into the model's types, casts, attributes and weights."""
 
 from dataclasses import dataclass, field
 
@@ -16,10 +16,10 @@ _TYPE_ATTRIBUTES = {"Cast": "to", "EyeLike": "dtype", "DequantizeLinear": "outpu
 def rewrite(
     typed_graph: TypedGraph, choice: Choice, half: HalfType, spill: Spill | None = None
 ) -> dict[str, float]:
-    """Change the flow's model in place, which ends the flow's use. O(nodes + converted weights).
+    """Change the model of a typed graph in place, which uses the graph up. O(nodes + converted weights).
 
     A value that is read in both types gets one twin, in its own scope: a cast, or for a constant a copy.
-    Gives the constants that were clamped, each with the largest size that it held.
+    Return the constants that were clamped, each with the largest magnitude that it held.
     """
     graph = typed_graph.model.graph
     writer = _Writer(choice, half, spill, Names.of_values(graph), Names.of_nodes(graph))
@@ -65,7 +65,7 @@ class _Writer:
     name_is_half: set[Value] = field(default_factory=set)
     """The values whose original name now stands for the half version."""
     added: dict[tuple[Scope, str | None], list[NodeProto]] = field(default_factory=dict)
-    """New nodes, by the name of the node that they follow, or None to come first."""
+    """The new nodes, by the name of the node that they follow, or by None if they come first."""
 
     def set_attributes(self, step: Step) -> None:
         node = step.node

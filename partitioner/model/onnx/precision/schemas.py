@@ -1,4 +1,4 @@
-"""Which inputs and outputs of a node can be half, by its op's schema."""
+"""Tells from an op's schema which inputs and outputs of a node can be half."""
 
 from functools import cache
 
@@ -15,13 +15,13 @@ COORDINATES = {
     "OneHot": (0, 1),
     "Range": (0, 1, 2),
 }
-"""Inputs that stay float32 even where the schema would let them be half."""
+"""The inputs that stay float32 even where the schema would let them be half."""
 
 _CHOOSE_THEIR_TYPE = ("Cast", "ConstantOfShape", "EyeLike", "DequantizeLinear")
 
 
 def half_slots(step: Step, opsets: dict[str, int], half: HalfType) -> list[Use | Value] | str:
-    """The float32 inputs and outputs that become half if `step` does, or why it cannot."""
+    """Return the float32 inputs and outputs that become half if `step` does, or why it cannot."""
     slots: list[Use | Value] = [*step.writes, *step.reads]
     values = [slot if isinstance(slot, Value) else slot.value for slot in slots]
     if any(value.dtype is None for value in values):
@@ -70,5 +70,5 @@ def _variables_taking(op: str, domain: str, version: int, half: HalfType) -> fro
 
 
 def takes_half(op: str, version: int, half: HalfType) -> bool:
-    """Whether the standard op has any half input or output at this opset."""
+    """Tell whether a standard op has any half input or output at this opset."""
     return bool(_variables_taking(op, "", version, half))

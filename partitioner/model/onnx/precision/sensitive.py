@@ -1,4 +1,4 @@
-"""The stretches of a model that half precision would spoil, found from its structure alone."""
+"""Finds the parts of a model that half precision would spoil, from its structure alone."""
 
 from collections.abc import Iterable, Iterator
 
@@ -16,7 +16,7 @@ MOVERS = op_set(
     Gather GatherElements GatherND ScatterElements ScatterND Compress Trilu DepthToSpace SpaceToDepth
     ReverseSequence Dropout"""
 )
-"""Ops whose outputs hold their inputs' numbers unchanged."""
+"""The ops whose outputs hold their inputs' numbers unchanged."""
 
 LAYERS = op_set("Conv ConvTranspose MatMul Gemm Einsum LSTM GRU RNN Attention")
 _REDUCTIONS = op_set(
@@ -51,7 +51,7 @@ _READ_BYTES = 2**18
 
 
 def sensitive_steps(typed_graph: TypedGraph, half: HalfType) -> dict[Step, str]:
-    """The steps that must stay float32, each with the reason. O(nodes + edges); reads no large weight."""
+    """Return the steps that must stay float32, with reasons. O(nodes + edges). No large weight is read."""
     fixed = _constant_values(typed_graph)
     guards = [step for step in typed_graph.steps if _reads_tiny_constant(step, half)]
     reductions = [step for step in typed_graph.steps if step.op in _REDUCTIONS and step.writes[0].is_float]
@@ -61,7 +61,7 @@ def sensitive_steps(typed_graph: TypedGraph, half: HalfType) -> dict[Step, str]:
         "it scales integers that may be beyond the range of half": _scaled_integers(typed_graph),
         "it is a reduction, or part of a norm": [
             *(step for step in typed_graph.steps if step.op in _WHOLE_NORMS),
-            *_norms([*reductions, *_magnitudes(typed_graph)], fixed),
+            *_norms([*reductions, *_roots_of_squares(typed_graph)], fixed),
         ],
         f"it depends on a constant that would vanish in {half.dtype}": _norms(guards, fixed),
         f"it divides by a constant beyond the range of {half.dtype}": [
@@ -72,7 +72,7 @@ def sensitive_steps(typed_graph: TypedGraph, half: HalfType) -> dict[Step, str]:
 
 
 def magnitudes(value: Value | None) -> np.ndarray:
-    """The sizes of the finite, non-zero numbers in a small float32 constant. Empty for any other value."""
+    """Return the finite, non-zero magnitudes in a small float32 constant. Other values give none."""
     if not (value and value.is_float and value.constant and value.stored):
         return np.empty(0)
     if tensor_type(value.stored).nbytes > _READ_BYTES:
@@ -86,7 +86,7 @@ def peak(value: Value | None) -> float:
 
 
 def masked_stretches(kept: Iterable[Step], half: HalfType) -> Iterable[Step]:
-    """The steps from a kept one with a huge constant to the softmax that takes it in.
+    """Return the steps from a float32 one with a huge constant, such as a mask, to the softmax that reads it.
 
     Such a constant is not clamped, so a cast on the way would make infinities of it.
     """
@@ -110,7 +110,7 @@ def _float_inputs(step: Step) -> list[Value]:
 
 
 def _content_inputs(step: Step) -> Iterator[Use]:
-    """The inputs whose numbers, not just whose sizes, end up in the result."""
+    """Return the inputs whose numbers, and not just whose shapes, end up in the result."""
     if step.op in ("Shape", "Size", "ConstantOfShape"):
         return iter(())
     reshapes = step.op in ("Reshape", "Expand", "Tile", "Slice", "CastLike")
@@ -118,7 +118,7 @@ def _content_inputs(step: Step) -> Iterator[Use]:
 
 
 def _constant_values(typed_graph: TypedGraph) -> set[Value]:
-    """Values whose numbers do not depend on the numbers of any input."""
+    """Return the values whose numbers do not depend on the numbers of any input."""
     fixed = {value for value in typed_graph.values if value.constant or value.stored}
     for step in typed_graph.steps:
         if step.op != PORT and all(use.value in fixed for use in _content_inputs(step)):
@@ -127,7 +127,7 @@ def _constant_values(typed_graph: TypedGraph) -> set[Value]:
 
 
 def _upstream(values: Iterable[Value], stop: frozenset[str]) -> list[Step]:
-    """The steps that make `values`, back to, and without, the ops of `stop`."""
+    """Return the steps that compute `values`, back to but not including the ops in `stop`."""
     return list(
         spread(
             (value.producer for value in values if value.producer and value.producer.op not in stop),
@@ -141,7 +141,7 @@ def _upstream(values: Iterable[Value], stop: frozenset[str]) -> list[Step]:
 
 
 def _shapes_and_indices(typed_graph: TypedGraph) -> list[Step]:
-    """All that a shape is computed from. For other integers, what follows the last layer."""
+    """Return the steps that compute a shape, and those after the last layer that compute other integers."""
     sizes = [
         use.value
         for step in typed_graph.steps
@@ -163,7 +163,10 @@ def _shapes_and_indices(typed_graph: TypedGraph) -> list[Step]:
 
 
 def _exact_numbers(typed_graph: TypedGraph) -> list[Step]:
-    """Positions and lengths on their way into a comparison, a rounding or a sine: 2049 is no float16."""
+    """Return the steps that take positions and lengths to a comparison, a rounding or a sine.
+
+    These need every digit, and float16 cannot even hold 2049.
+    """
     exact = {value for value in typed_graph.values if value.constant or value.dtype in _WIDE_INTEGERS}
     for step in typed_graph.steps:
         tables = step.op in ("Gather", "DequantizeLinear", PORT)
@@ -178,7 +181,7 @@ def _exact_numbers(typed_graph: TypedGraph) -> list[Step]:
 
 
 def _scaled_integers(typed_graph: TypedGraph) -> Iterator[Step]:
-    """A cast of wide integers and the scaling after it, such as the accumulators of MatMulInteger."""
+    """Yield each cast of wide integers, such as MatMulInteger's sums, and the scaling after it."""
     for cast in typed_graph.steps:
         if cast.op == "Cast" and cast.reads and cast.reads[0].value.dtype in _WIDE_INTEGERS:
             accumulated = any(
@@ -198,7 +201,7 @@ def _grows(step: Step) -> bool:
 
 
 def _terms(step: Step) -> list[Step]:
-    """The squares and exponentials that `step` adds up, with what lies between. Bounded in depth."""
+    """Return the squares and exponentials that `step` adds up, and the steps between, to a small depth."""
     level = [step]
     seen: list[Step] = []
     for _ in range(3):
@@ -215,13 +218,13 @@ def _terms(step: Step) -> list[Step]:
     return []
 
 
-def _magnitudes(typed_graph: TypedGraph) -> list[Step]:
-    """Square roots of sums of squares that no reduction spells out, as in `sqrt(re * re + im * im)`."""
+def _roots_of_squares(typed_graph: TypedGraph) -> list[Step]:
+    """Return the square roots of sums of squares that use no reduction, as in `sqrt(re * re + im * im)`."""
     return [step for step in typed_graph.steps if step.op == "Sqrt" and _terms(step)]
 
 
 def _norms(seeds: list[Step], fixed: set[Value]) -> list[Step]:
-    """`seeds`, the terms that they add, the arithmetic on their results, and the step that applies them."""
+    """Return `seeds`, the terms that they add, the arithmetic on their results, and what applies it."""
     stretch = dict.fromkeys(term for seed in seeds for term in (seed, *_terms(seed)))
     statistics = {value for seed in seeds for value in seed.writes}
 
@@ -251,7 +254,7 @@ def _norms(seeds: list[Step], fixed: set[Value]) -> list[Step]:
 
 
 def _reads_tiny_constant(step: Step, half: HalfType) -> bool:
-    """An epsilon, a bound or a scale that half would round to zero, or nearly."""
+    """Tell whether a step reads an epsilon, a bound or a scale that half would round to zero, or nearly."""
     if step.op in _QUANTISERS:
         return bool(magnitudes(step.input(1)).min(initial=np.inf) < half.smallest)
     if step.op in _ARITHMETIC or step.op in _COMPARISONS or step.op == "Where":

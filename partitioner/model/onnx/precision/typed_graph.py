@@ -1,4 +1,4 @@
-"""A model and all its bodies as one flat dataflow, with scopes resolved and element types known.
+"""A typed graph is a model and all its bodies in one flat graph, with scopes resolved and types known.
 
 Each value that an If, Loop or Scan hands into or out of a body goes through a *port*: a step that only
 moves data. Rules written for Identity or Concat thus hold across bodies at any depth. The bodies of
@@ -39,7 +39,7 @@ class Scope:
 
 @dataclass(eq=False)
 class Value:
-    """`stored` is the content of a weight or a Constant, or the default of an input."""
+    """A value and its uses. `stored` is the content of a weight or a Constant, or an input's default."""
 
     name: str
     scope: Scope
@@ -51,7 +51,7 @@ class Value:
 
     @cached_property
     def dtype(self) -> str | None:
-        """None for what no Cast applies to: a sequence, an optional, or a value of unknown type."""
+        """The element type, or None where no Cast applies: a sequence, an optional or an unknown type."""
         return self.info.type.dtype if self.info.type.kind == "tensor" else None
 
     @property
@@ -61,7 +61,10 @@ class Value:
 
 @dataclass(eq=False)
 class Use:
-    """Input `position` of a node, or output `position` of a graph. No step reads the model's outputs."""
+    """A use of a value as input `position` of a node, or as output `position` of a graph.
+
+    A use as an output of the model has no `step`.
+    """
 
     value: Value
     step: Step | None
@@ -77,7 +80,7 @@ class Step:
     op: str
     scope: Scope
     holder: Step | None
-    """The node in whose body it is, or whose port it is."""
+    """The node in whose body this step is, or whose port it is."""
     reads: list[Use] = field(default_factory=list)
     writes: list[Value] = field(default_factory=list)
 
@@ -99,7 +102,7 @@ class Step:
 
 @dataclass(eq=False)
 class TypedGraph:
-    """`steps` come after their holders and, loops aside, after their sources. Constants are no steps."""
+    """A model as steps, each after its holder and, loops aside, its sources. Constants are not steps."""
 
     model: ModelProto
     opsets: dict[str, int]
@@ -111,7 +114,7 @@ class TypedGraph:
 
 
 def spread(seeds: Iterable[T], onward: Callable[[T], Iterable[T]]) -> dict[T, None]:
-    """`seeds` and all that `onward` leads to from them, in the order found."""
+    """Return `seeds` and all that `onward` leads to from them, in the order found."""
     found = dict.fromkeys(seeds)
     pending = list(found)
     for item in pending:
@@ -123,7 +126,7 @@ def spread(seeds: Iterable[T], onward: Callable[[T], Iterable[T]]) -> dict[T, No
 
 
 def read_typed_graph(model: ModelProto) -> TypedGraph:
-    """The flow of a loaded model with no local functions. It points into `model`. O(nodes)."""
+    """Return the typed graph of a loaded model with no local functions. It points into `model`. O(nodes)."""
     typed_graph = TypedGraph(model, opsets(model))
     typed_graph.inputs, typed_graph.outputs = _read_graph(
         typed_graph, Inference(model), model.graph, ChainMap(), None, []
@@ -139,7 +142,7 @@ def _read_graph(
     holder: Step | None,
     given: list[ValueInfo],
 ) -> tuple[list[Value], list[Use]]:
-    """`given` has the types of the graph's last inputs, for those that it does not declare."""
+    """Read one graph. `given` has the types of its last inputs, for those that it does not declare."""
     scope = Scope(graph, outer.new_child(), holder)
     typed_graph.scopes.append(scope)
     declared = {info.name: info.type for info in (*graph.value_info, *graph.output, *graph.input)}
@@ -193,7 +196,7 @@ def _read_graph(
 
 
 def _content(constant: NodeProto) -> TensorProto | None:
-    """The tensor of a Constant. One given as plain floats becomes a tensor, which has a type to change."""
+    """Return a Constant's tensor. Plain floats are rewritten as a tensor, whose type can be changed."""
     attribute = constant.attribute[0]
     if attribute.name in ("value_float", "value_floats"):
         scalar = attribute.name == "value_float"
@@ -224,7 +227,7 @@ def _connect(step: Step, reads: Iterable[Use | None], writes: Iterable[Value | N
 def _ports(
     step: Step, reads: list[Use], writes: list[Value | None], inner: list[tuple[list[Value], list[Use]]]
 ) -> Iterator[tuple[list[Use | None], list[Value | None]]]:
-    """What each port reads and writes."""
+    """Yield what each port of a control-flow node reads and writes."""
     given = {use.position: use for use in reads}
     if step.op == "If":
         for value, *returned in zip(writes, *(outputs for _, outputs in inner), strict=False):
