@@ -47,7 +47,7 @@ _HOMES = {
     "frontends.plan": ["CompiledPlan", "Plan"],
     "planning.collect": ["partition_graph"],
 }
-"""The module of each name that is imported on first use."""
+"""The public names that are imported on first use, by the module that defines them."""
 
 __all__ = [
     "AccuracyError",

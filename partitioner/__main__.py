@@ -1,4 +1,4 @@
-"""`python -m partitioner`."""
+"""Runs the command for `python -m partitioner`."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Checks, without running a stranger's code, that `affinity` and `runtime` are this project's packages."""
+"""Checks, without importing them, that `affinity` and `runtime` are this project's packages."""
 
 import importlib.util
 from pathlib import Path

@@ -1,7 +1,7 @@
-"""A folder of work that need not be done again: devices' answers, plans, times and compiled code.
+"""The cache is a folder of reusable work: devices' answers, plans, times and blobs.
 
 Each entry is a file that ends in its checksum and appears whole or not at all, so processes can share a
-folder. Whatever goes wrong is a miss.
+folder. An entry that cannot be read, for any reason, counts as missing.
 """
 
 from __future__ import annotations
@@ -24,21 +24,21 @@ _CHECKSUM = 32
 
 
 class Cache:
-    """One folder, and what became of the requests to it."""
+    """Reads and writes the entries of one cache folder, and records whether the work was found there."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder).expanduser().absolute()
         self.hit = False
-        """The plan was found."""
+        """Whether the plan was found in the cache."""
         self.compiled_any = False
-        """Some compiled code was not found."""
+        """Whether any subgraph had to be compiled, since the cache had no usable blob for it."""
         self._warned: set[str] = set()
 
     @staticmethod
     def entry(kind: str, *depends_on: Any) -> str:
-        """Return the name of an entry, which differs if this release or anything that it depends on does.
+        """Return the name of an entry. It changes with the release and with anything in `depends_on`.
 
-        A `Target` stands for all that its backend's answers and compiled code depend on.
+        A `Target` there stands for all that its backend's answers and blobs depend on.
         """
         parts = [
             [part.backend_name, plain(part.options), part.allow_low_precision, repr(part.capabilities)]
@@ -49,18 +49,18 @@ class Cache:
         return f"{kind}-{digest(json.dumps([VERSION, *parts], sort_keys=True).encode())}"
 
     def recall(self, name: str, kind: Any) -> Any:
-        """Return what `keep` stored as a value of the type `kind`, or None."""
+        """Return the value that `keep` stored, as the type `kind`, or None if there is no such value."""
         try:
             return msgspec.msgpack.decode(data, type=kind) if (data := self.read(name)) else None
-        except msgspec.DecodeError:  # Other code has written it.
+        except msgspec.DecodeError:  # Another version of the code wrote it.
             return None
 
     def keep(self, name: str, value: Any) -> None:
-        """Store plain data or dataclasses."""
+        """Store plain data or dataclasses as the entry `name`."""
         self.write(name, msgspec.msgpack.encode(value, enc_hook=float))
 
     def read(self, name: str) -> Any:
-        """Return the bytes of an entry, or None."""
+        """Return the bytes of an entry, or None if it is missing, unreadable or damaged."""
         try:
             data = np.fromfile(self.folder / name, np.uint8).data
         except (FileNotFoundError, NotADirectoryError):
@@ -83,7 +83,7 @@ class Cache:
             self.warn(f"cannot be written ({error.strerror}), so the work will be done again next time")
 
     def warn(self, what: str) -> None:
-        """Say once what is wrong with the cache."""
+        """Warn about what is wrong with the cache, once for each message."""
         if what not in self._warned:
             self._warned.add(what)
             warn(f"The cache {str(self.folder)!r} {what}.")

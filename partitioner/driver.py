@@ -1,4 +1,4 @@
-"""The way of a model: it is read, it goes through the passes, and it is solved and compiled."""
+"""Reads a model, runs the passes on it, solves the problem into a plan, and compiles the plan."""
 
 from __future__ import annotations
 
@@ -136,7 +136,7 @@ class Driver:
 
 
 def run_passes(problem: Problem, context: Context) -> Problem:
-    """Complete a problem. An exception that is no error of ours gets a note that names its pass."""
+    """Run all passes on a problem. An unexpected exception gets a note that names its pass."""
     for step in PASSES:
         try:
             problem = step(problem, context)

@@ -52,7 +52,7 @@ class CachedProblem:
         )
 
     def recall(self, request: Problem) -> Problem | None:
-        """Return the completed problem, or None if it is not there."""
+        """Return the completed problem, or None if the cache has none that matches the model."""
         if (entry := self._cache.recall(self._name, _Entry)) is None:
             return None
         try:
@@ -64,14 +64,14 @@ class CachedProblem:
         return problem
 
     def keep(self, problem: Problem) -> None:
-        """Store a completed problem, unless it is that of a body."""
+        """Store a completed problem, unless it is the problem of a body."""
         if (problem.original or problem.model) is self._model:
             self._cache.keep(self._name, _entry(problem))
 
 
 def _entry(problem: Problem) -> _Entry:
     bodies = {
-        node: {name: _entry(body) for name, body in held.items()} for node, held in problem.bodies.items()
+        node: {name: _entry(body) for name, body in inner.items()} for node, inner in problem.bodies.items()
     }
     return _Entry(problem.graph.names, bodies, *(getattr(problem, field) for field in _KEPT))
 
@@ -84,10 +84,10 @@ def _completed(request: Problem, entry: _Entry) -> Problem:
     )
     bodies = {
         node: {
-            name: _completed(replace(request, model=body), held[name])
+            name: _completed(replace(request, model=body), inner[name])
             for name, body in model.bodies(node).items()
         }
-        for node, held in entry.bodies.items()
+        for node, inner in entry.bodies.items()
     }
     kept = {field: getattr(entry, field) for field in _KEPT}
     return replace(request, model=model, original=request.model, bodies=bodies, **kept)

@@ -23,7 +23,7 @@ from .model.signature import Signature
 
 
 class Span(NamedTuple):
-    """The time of one step, or of the transfer that leads to it. A step past the last is the caller."""
+    """The time of one step, or of the hand-over before it. The step after the last one is the caller."""
 
     step: int
     transfer: bool
@@ -75,7 +75,7 @@ class Session:
             (at, model.constant(v)) for at, v in enumerate(graph.given_inputs) if model.has_default(v)
         ]
         self.executables: list[Any] = [step.executable for step in program.program.schedule.steps]
-        """What runs each step."""
+        """The executable that runs each step."""
 
     @classmethod
     def open(
@@ -95,7 +95,7 @@ class Session:
             backends = RayBackends(
                 address, sorted(used, key=plan.problem.targets.index), bool(plan.graph.states)
             )
-            return cls(Driver(backends).compile(plan))  # Without the cache, whose code is for this machine.
+            return cls(Driver(backends).compile(plan))  # The cache's blobs suit only this machine.
         except Unavailable as error:
             raise DeviceError(
                 f"The plan cannot run on this Ray cluster: {str(error).rstrip('.')}. "
@@ -106,13 +106,13 @@ class Session:
         return SessionState(self._initial)
 
     def with_defaults(self, values: list[Any]) -> list[Any]:
-        """Take over a value for each of `required_inputs`, and return one for each input."""
+        """Insert the defaults among `values`, which has one for each of `required_inputs`, and return it."""
         for position, default in self._defaults:
             values.insert(position, default)
         return values
 
     def run(self, values: Sequence[Any], state: SessionState, hook: StepHook | None = None) -> list[Any]:
-        """Return the outputs for a value for each input, unchecked. Runs that share variables take turns."""
+        """Run on one unchecked value per input, and return the outputs. Runs that share state take turns."""
         if not self._initial:
             return self.program.run(values, hook)
         with state.lock:
@@ -124,7 +124,7 @@ class Session:
         self, items: Iterable[Sequence[Any]], state: SessionState, in_flight: int | None
     ) -> Iterator[list[Any]]:
         """Yield the outputs for each item in order, while each device works on another item."""
-        # Copies, since a generator may fill the same array again while its item is still in flight.
+        # Copy the inputs, since a generator may refill an array while its item is still in flight.
         copies = ([owned(value) for value in item] for item in items)
         ahead = 1 if self._initial else in_flight or 2 * len(self.program.device_locks) or 1
         return self.program.map(lambda values, hook: self.run(values, state, hook), copies, ahead)
@@ -132,7 +132,7 @@ class Session:
     def profile(
         self, values: Sequence[Any], state: SessionState, hook: StepHook | None = None
     ) -> tuple[list[Any], list[Span]]:
-        """Run once, and also return the spans. All the time between two steps counts as transfer."""
+        """Run once, and return the outputs and the spans. All time between two steps counts as hand-over."""
         spans: list[Span] = []
         started = time.perf_counter()
 
