@@ -1,4 +1,4 @@
-"""A device that the user describes: a backend, narrowed or standing in for other hardware."""
+"""Defines `Device`, the user's description of a device: a name, a backend and limits."""
 
 from __future__ import annotations
 
@@ -15,18 +15,18 @@ from .errors import DeviceError
 
 @dataclass(frozen=True)
 class Costs:
-    """Times that a profile states in place of measured ones. What is left out is measured."""
+    """The times that a profile states in place of measured ones. A time that is left out is measured."""
 
     launch: float | None = None
-    """Seconds for each subgraph."""
+    """The seconds that it takes to start one subgraph."""
     bandwidth: float | None = None
-    """Bytes a second, to or from the device."""
+    """The bytes per second that move to or from the device."""
     flops: float | None = None
-    """Arithmetic operations a second."""
+    """The arithmetic operations that the device does per second."""
     node: float | None = None
-    """Seconds for each node, on top of its arithmetic."""
+    """The seconds that each node takes on top of its arithmetic."""
     ops: Mapping[str, float] = field(default_factory=dict)
-    """Seconds for one node of an op type, in place of `flops` and `node`."""
+    """For some ops, the seconds that one node takes. These replace `flops` and `node`."""
 
 
 def _costs(value: Any) -> Costs:
@@ -63,10 +63,10 @@ READERS: dict[str, fields.Reader] = {
 
 @dataclass(frozen=True)
 class Device:
-    """A device of your own naming that runs on `backend`, such as `ORT:CPU`.
+    """A profile: a device that you name and describe, and that runs on `backend`, such as `ORT:CPU`.
 
-    It takes a node only if the backend does and the limits allow it. The fields are the keys of a
-    profile file (docs/devices.md), and are checked and put in one form at once.
+    It accepts a node only if the backend does and the limits allow it. The fields are the keys of a profile
+    file (docs/devices.md). They are checked and normalised when the object is made.
     """
 
     name: str
@@ -82,11 +82,11 @@ class Device:
     max_rank: int | None = None
     ops: Mapping[str, Any] | None = None
     stand_in: str | None = None
-    """The backend to emulate the device on, where this machine lacks `backend`."""
+    """The backend that emulates the device if this machine lacks `backend`."""
     emulated: bool | None = None
     costs: Costs | Mapping[str, Any] | None = None
     resources: Mapping[str, float] | None = None
-    """What a Ray worker must have to run this device."""
+    """The Ray resources that a worker must have to run this device."""
 
     def __post_init__(self) -> None:
         for key, read in READERS.items():

@@ -1,4 +1,4 @@
-"""Reads one field of a device as people write it. Each reader raises `ValueError` with what it expects."""
+"""Reads the fields of a profile as people write them. A reader raises `FieldError` with what it expects."""
 
 import math
 import re
@@ -43,7 +43,7 @@ _PRECISIONS = {dtype: name for name, dtype in HALF_TYPES.items()} | {"float32": 
 
 
 class FieldError(ValueError):
-    """A wrong value, with the keys that lead to it."""
+    """A field has a wrong value. `keys` is the path to that field through nested tables."""
 
     def __init__(self, cause: str, keys: tuple[str, ...] = ()) -> None:
         super().__init__(f"{'.'.join(keys)!r} {cause}" if keys else cause)
@@ -55,7 +55,7 @@ def _expected(what: str, value: Any) -> FieldError:
 
 
 def within(key: str, read: Callable[[Any], T], value: Any) -> T:
-    """`read(value)`, with `key` named in any error."""
+    """Return `read(value)`, and add `key` to the path of any `FieldError` that it raises."""
     try:
         return read(value)
     except FieldError as error:
@@ -63,14 +63,14 @@ def within(key: str, read: Callable[[Any], T], value: Any) -> T:
 
 
 def mapping(value: Any, read: Reader = lambda entry: entry) -> dict[str, Any]:
-    """A table whose keys are the user's own."""
+    """Read a table whose keys the user chooses, and apply `read` to each of its values."""
     if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
         raise _expected("a table of names and values", value)
     return {key.strip(): within(key, read, entry) for key, entry in value.items()}
 
 
 def table(value: Any, readers: Mapping[str, Reader]) -> dict[str, Any]:
-    """A table with known keys, which may differ in case, or have hyphens or spaces for underscores."""
+    """Read a table with known keys, ignoring case and taking hyphens or spaces for underscores."""
     found: dict[str, Any] = {}
     for typed, entry in mapping(value).items():
         key = re.sub(r"[-\s]+", "_", typed.lower())
@@ -99,7 +99,7 @@ def flag(value: Any) -> bool:
 
 
 def names(value: Any) -> tuple[str, ...]:
-    """A list of words, or one text with commas or spaces between them."""
+    """Read a list of names, or one string with commas or spaces between them."""
     entries = list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
     if not all(isinstance(entry, str) for entry in entries):
         raise _expected("a list of names", value)
@@ -121,13 +121,14 @@ def dtypes(value: Any) -> tuple[str, ...]:
 
 
 def precision(value: Any) -> str | None:
-    """`fp16`, `bf16`, or None for the model's own."""
+    """Read a precision as `fp16`, `bf16`, or None for float32, which leaves the model as it is."""
     if not isinstance(value, str) or _dtype(value) not in _PRECISIONS:
         raise _expected("'fp16', 'bf16' or 'fp32'", value)
     return _PRECISIONS[_dtype(value)]
 
 
 def whole(value: Any) -> int:
+    """Read a whole number that is 0 or more."""
     if isinstance(value, str) and value.strip().isdecimal():
         return int(value)
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 0:
@@ -149,7 +150,7 @@ def _quantity(value: Any, units: Mapping[str, float], what: str, zero: bool = Fa
 
 
 def nbytes(value: Any) -> int:
-    """A number of bytes, or text such as `6 GiB` (powers of 1024, as is `6G`) or `500 MB` (of 1000)."""
+    """Read a size: a number of bytes, or text like `6 GiB` or `6G` (base 1024) or `500 MB` (base 1000)."""
     return math.ceil(_quantity(value, _BYTES, "a size such as '6 GiB' or '500 MB', or a number of bytes"))
 
 

@@ -1,4 +1,4 @@
-"""The errors and the warning that users meet. Each names the object, the cause and the next step."""
+"""Defines the errors and the warning that users see. Each names the object, the cause and the next step."""
 
 import sys
 import warnings
@@ -8,10 +8,10 @@ _OWN_MODULES = ("partitioner", "affinity", "runtime", "contextlib", "functools")
 
 
 class PartitionerError(RuntimeError):
-    """The base of every error that this package raises on purpose. OpenVINO's are `RuntimeError`s too."""
+    """The base of every error that this package raises on purpose. Like OpenVINO's, it is a RuntimeError."""
 
     problem: Any = None
-    """How far planning had come, for the dump. It is not public, and it is left out of a pickle."""
+    """The problem as far as planning had come, for the dump. It is not public, and is not pickled."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self.args
@@ -50,7 +50,7 @@ class UnsupportedError(PartitionerError):
 
 
 class CompileError(PartitionerError):
-    """A device claimed nodes and failed to compile them, and no fallback is allowed or left."""
+    """A device accepted nodes and then failed to compile them, and no fallback is allowed or left."""
 
 
 class RunError(PartitionerError):

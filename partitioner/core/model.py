@@ -1,4 +1,4 @@
-"""What planning needs of a model, whatever its format."""
+"""Defines what planning needs from a model, whatever its format."""
 
 from __future__ import annotations
 
@@ -11,27 +11,27 @@ from affinity.graph import Graph, NodeOutcome
 from runtime import Port, Submodel
 
 UNSET = "/unset"
-"""Ends the name of the flag that tells whether a variable is still to be initialised."""
+"""The suffix that names a variable's flag, which tells whether the variable is still to be initialised."""
 
 
 @dataclass(frozen=True)
 class Rewrite:
-    """One entry in the log of changes that let an earlier device take more of a model."""
+    """One entry in the log of changes that let an earlier device accept more of a model."""
 
     node: str
     for_devices: tuple[str, ...]
-    """The rewrite is worth keeping while one of these devices takes each node that it makes."""
+    """The rewrite is worth keeping while each node that it makes is accepted by one of these devices."""
     needed: bool
-    """No device takes the node as it was, so undoing the rewrite cannot help."""
+    """Whether the node had no device that could take it, so that undoing the rewrite cannot help."""
     replacement: str | None = None
-    """A rule's replacement for the node. None stands for lowering an If."""
+    """A rewrite rule's replacement for the node, or None if the rewrite lowers an If."""
     rule: str = ""
-    """Names the rule and its device, for explanations."""
+    """The words that name the rule and its device in explanations."""
 
 
 @dataclass
 class Provenance:
-    """What reading and rewriting did to the user's nodes."""
+    """A record of what reading and rewriting the model did to the user's nodes."""
 
     origins: MutableMapping[str, str] = field(default_factory=dict)
     """For each node that was made, the user's node that it came from."""
@@ -61,13 +61,13 @@ class Provenance:
 
 
 class Draft(Protocol):
-    """A private copy of the user's model. It changes in place, so that its weights are not copied again."""
+    """A private copy of the user's model. It is changed in place, so its weights are not copied again."""
 
     def inline_functions(self) -> None:
         """Replace each call of a function by the function's nodes."""
 
     def allow_precisions(self, precisions: Sequence[str]) -> None:
-        """Move to a version of the ops that has these half precisions, where that is possible."""
+        """Upgrade the model's ops to a version that supports these half precisions, if that is possible."""
 
     def specialize(self, shapes: Mapping[str, Sequence[int]], constants: Mapping[str, Any]) -> None:
         """Fix the shapes of some inputs, and the values of others."""
@@ -77,14 +77,14 @@ class Draft(Protocol):
 
 
 class Model(Protocol):
-    """A model that is ready to be planned. It never changes, and it is safe from several threads."""
+    """A model that is ready to be planned. It never changes, so several threads can use it at once."""
 
     format: str
-    """`onnx` or `openvino`."""
+    """The model's format: `onnx` or `openvino`."""
     rewritable: bool
-    """Rules apply to it, and its control flow can be lowered or driven from the host."""
+    """Whether rewrite rules apply to it, and its control flow can be lowered or driven by the host."""
     mixes_precisions: bool
-    """One submodel can hold nodes in half precision beside nodes in float32."""
+    """Whether one submodel can hold nodes in half precision beside nodes in float32."""
     name: str
     graph: Graph
     provenance: Provenance
@@ -93,32 +93,33 @@ class Model(Protocol):
         """Return the model with the shapes of some inputs, and the values of others, fixed."""
 
     def apply(self, rewrites: Sequence[Rewrite]) -> Model:
-        """Return the model with rewrites made. Its provenance tells which were declined, and why."""
+        """Return the model with the rewrites applied. Its provenance tells which were declined, and why."""
 
     def cut(self, nodes: Sequence[int], inputs: Sequence[int], outputs: Sequence[int]) -> Submodel:
-        """Return a submodel of placed nodes and copies of their constants, with ports in the order given."""
+        """Return a submodel of `nodes` and copies of their constants, with its ports in the order given."""
 
     def content(self, nodes: Sequence[int], inputs: Sequence[int], outputs: Sequence[int]) -> str:
-        """Return a digest of what `cut` would give, shapes and weights included, without cutting it."""
+        """Return a digest of the submodel that `cut` would give, weights included, without building it."""
 
     def probe(self, units: Sequence[Sequence[int]], without_weights: bool) -> Submodel:
-        """Return one submodel that holds each unit of nodes on its own, to ask a device about.
+        """Return a submodel to ask a device about, in which each unit (a group of nodes) stands alone.
 
         Units share nothing, so a device's answer for one does not depend on the others. Placed nodes keep
-        their names, and all that they write is an output. Large weights may be left out, and become inputs.
+        their names, and all that they write is an output. With `without_weights`, large weights are left out
+        and become inputs.
         """
 
     def signature(self, node: int) -> str:
-        """Return a digest that is equal for nodes which no device can tell apart, in any model or process."""
+        """Return a digest that is equal, in any model or process, for nodes that no device can tell apart."""
 
     def bodies(self, node: int, without_weights: bool = False) -> Mapping[str, Model]:
         """Return each body of a control-flow node as a model, if the host could drive that node.
 
-        A body's inputs are its own, then the values that it captures, constants aside.
+        A body's inputs are its own, followed by the non-constant values that it reads from outer scopes.
         """
 
     def operand_count(self, node: int) -> int:
-        """Return how many of the values that a node reads are its own inputs, and not captured by a body."""
+        """Return how many of the values that a node reads are its own inputs. Its bodies read the rest."""
 
     def constant(self, value: int) -> Any:
         """Return the content of a weight, or the default of an input."""
@@ -127,13 +128,13 @@ class Model(Protocol):
         """Tell whether the caller may leave this input out."""
 
     def affinities(self) -> dict[str, str]:
-        """Return the device that the model itself names for each node that has one."""
+        """Return the affinities that are stored in the model itself, by node name."""
 
     def fingerprint(self) -> str:
-        """Return a digest of the graph and its weights, equal in any process and wherever the files lie."""
+        """Return a digest of the graph and its weights that does not depend on the process or on paths."""
 
     def write(self, submodel: Submodel, stem: Path) -> Path:
-        """Store a submodel as an ordinary model, and return `stem` with the format's suffix."""
+        """Write a submodel as an ordinary model file at `stem` plus the format's suffix. Return that path."""
 
 
 def ports(graph: Graph, values: Sequence[int]) -> tuple[Port, ...]:

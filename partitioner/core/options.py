@@ -1,4 +1,4 @@
-"""The user's wishes about a plan, apart from the model and the devices."""
+"""Defines the user's options for a plan, apart from the model and the devices."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,10 +12,10 @@ class Options:
     """The checked arguments of `partition()` that solving a problem needs."""
 
     pins: Mapping[str, str] = field(default_factory=dict)
-    """For each pattern of nodes, the device as the user typed it."""
+    """For each pattern of nodes, the name of its device as the user typed it."""
     strategy: str = "fewest"
     objective: str = "priority"
     tolerance: float | None = None
     strict: bool = False
     trust_pins: bool = False
-    """The pins are the affinities in the model. If they cover every node, no device is asked."""
+    """Whether the model's own affinities are the pins. If they cover all nodes, no device is asked."""

@@ -1,4 +1,4 @@
-"""The data that solving a problem gives. The public `Plan` adds the methods that users call."""
+"""Defines the data of a plan. The public `Plan` adds the methods that users call."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .target import PlannedDevice
 
 @dataclass(frozen=True)
 class Subgraph:
-    """Nodes that run together on one device. `nodes` is in run order, and includes those `copied`."""
+    """Nodes that run on one device in one call. `nodes` is in run order, and includes the `copied` ones."""
 
     device: str
     nodes: tuple[str, ...]
@@ -29,7 +29,7 @@ class Subgraph:
 
 @dataclass(frozen=True)
 class ControlStep:
-    """An If, Loop or Scan that the executor drives, with a plan for each body."""
+    """A step in which the host drives an If, Loop or Scan, with a plan for each body."""
 
     node: str
     op: str
@@ -40,7 +40,7 @@ class ControlStep:
 
 @dataclass(frozen=True)
 class Ring:
-    """Subgraphs that needed each other, each by its first node, and the node isolated to part them."""
+    """Subgraphs that needed each other, named by their first nodes, and the node isolated to split them."""
 
     subgraphs: tuple[str, ...]
     isolated: str
@@ -48,7 +48,7 @@ class Ring:
 
 @dataclass(frozen=True, slots=True)
 class Placement:
-    """Where a node went, and each device's verdict on it, in the order of `Plan.devices`."""
+    """Where one node went and why, with each device's verdict on it in the order of `Plan.devices`."""
 
     op: str
     origin: str
@@ -58,35 +58,35 @@ class Placement:
 
 @dataclass(frozen=True, repr=False)
 class PlanData:
-    """Which node runs where, in which order, and why."""
+    """The data of a plan: which node runs where, in which order, and why."""
 
     steps: tuple[Subgraph | ControlStep, ...]
     devices: tuple[PlannedDevice, ...]
-    """By priority."""
+    """The devices, by priority."""
     missing: Mapping[str, str]
-    """Devices that were asked for and are not on this machine, each with the reason."""
+    """The devices that were asked for and are not on this machine, each with the reason."""
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     types: Mapping[str, ValueType]
-    """Of the inputs, the outputs and every value that enters or leaves a step."""
+    """The types of the inputs, the outputs and every value that enters or leaves a step."""
     placements: Mapping[str, Placement]
     outcomes: Mapping[str, NodeOutcome]
     remarks: Mapping[str, str]
-    """For each node that a rewrite was considered for and that stays, the reason."""
+    """For each node that could have been rewritten, lowered or driven and was not, the reason."""
     rings: tuple[Ring, ...]
     strategy: str
     objective: str
     lower_bound: int
-    """No valid partition of these labels has fewer subgraphs."""
+    """No valid plan with this placement has fewer subgraphs than this."""
     notes: tuple[str, ...]
-    """What a reader of the summary should know."""
+    """The notes that the summary shows."""
     measured: Mapping[str, Any]
-    """Errors, times and bounds that planning found, as plain JSON data."""
+    """The errors, times and bounds that planning found, as plain JSON data."""
     problem: Problem = field(compare=False)
-    """What the plan was solved from, so that it can be solved again. It is not public."""
+    """The problem that the plan was solved from, so that it can be solved again. It is not public."""
 
     warnings: tuple[str, ...] = field(default=(), compare=False, kw_only=True)
-    """Those of the notes that say that the plan is not what the user asked for."""
+    """Those notes which say that the plan is not what the user asked for."""
 
     @property
     def model(self) -> Model:
@@ -107,7 +107,7 @@ class PlanData:
         return next((verdict for device, verdict in pairs if device.name == placement.decision.device), None)
 
     def walk(self) -> Iterator[PlanData]:
-        """This plan, then the plans of its bodies at any depth."""
+        """Yield this plan, then the plans of its bodies at any depth."""
         yield self
         for step in self.steps:
             if isinstance(step, ControlStep):
@@ -116,7 +116,7 @@ class PlanData:
 
     @cached_property
     def subgraphs(self) -> tuple[Subgraph, ...]:
-        """In run order, those of bodies included."""
+        """The subgraphs in run order, including those of bodies."""
         found: list[Subgraph] = []
         for step in self.steps:
             if isinstance(step, Subgraph):
@@ -127,7 +127,7 @@ class PlanData:
 
     @property
     def affinity(self) -> dict[str, str]:
-        """Each node's device. A copied, inlined or lowered node gives that of its first copy or part."""
+        """Each node's device. A copied, inlined or lowered node has the device of its first copy or part."""
         labels: dict[str, str] = {}
         for subgraph in self.subgraphs:
             for node in subgraph.nodes:
@@ -140,7 +140,7 @@ class PlanData:
 
 
 def with_outputs(plan: PlanData, names: Sequence[str]) -> PlanData:
-    """Return the plan with more values among its outputs. Those that its model lacks are passed over."""
+    """Return the plan with the named values added to its outputs. Names that its model lacks are ignored."""
     graph = plan.graph
     types = {name: graph.types[graph.value_ids[name]] for name in names if name in graph.value_ids}
     written: dict[str, list[str]] = {}

@@ -1,4 +1,4 @@
-"""A problem is all that a plan follows from. To get another plan, amend the problem and solve it again."""
+"""A problem is all that a plan is computed from. For another plan, amend the problem and solve it again."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from .options import Options
 from .target import Target
 
 HOST = "host"
-"""Stands in place of a device for a control-flow node that the executor drives."""
+"""The name that stands in place of a device for a control-flow node that the host drives."""
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """A model, the devices, and what is known of the one on the others. It holds no backend and no cache."""
+    """The model, the devices, their claims and the user's options. It holds no backend and no cache."""
 
     model: Model
     targets: tuple[Target, ...]
@@ -38,13 +38,13 @@ class Problem:
     bodies: Mapping[int, Mapping[str, Problem]] = field(default_factory=dict)
     """For each control-flow node that the host drives, the problem of each body."""
     preferred: Mapping[int, Decision] = field(default_factory=dict)
-    """Placements by cost, which replace priority wherever support, groups and pins allow."""
+    """The affinities that an objective chose. They replace priority where verdicts, groups and pins allow."""
     forced_fp32: Mapping[str, str] = field(default_factory=dict)
     """The nodes, at any depth, that stay float32 on every device, each with the reason."""
     budgets: Mapping[str, int] = field(default_factory=dict)
-    """Memory budgets that replace the devices' own, after they ran out."""
+    """The smaller budgets that replace the devices' own, after those devices ran out of memory."""
     remarks: Mapping[str, str] = field(default_factory=dict)
-    """For each node that a rewrite was considered for and that stays, the reason."""
+    """For each node that could have been rewritten, lowered or driven and was not, the reason."""
     notes: tuple[str, ...] = ()
     measured: Mapping[str, Any] = field(default_factory=dict)
 
@@ -59,7 +59,7 @@ class Problem:
 
     @cached_property
     def support(self) -> Support:
-        """What follows from the claims, if all nodes that a device takes only together stay together."""
+        """The verdicts that follow from the claims, if the nodes of each joint claim stay together."""
         return derive_support(self.graph, self.devices, self.claims)
 
     def verdicts(self, device: str) -> Sequence[Verdict]:
@@ -80,11 +80,11 @@ class Problem:
         return replace(self, claims=(*self.claims, *claims))
 
     def with_verdict(self, device: str, nodes: Iterable[int], verdict: Verdict) -> Problem:
-        """Return the problem with one more claim, about each of some nodes."""
+        """Return the problem with one more claim, which gives `verdict` on each of `nodes`."""
         return self.with_claims([Claim(device, tuple(self.graph.names[node] for node in nodes), verdict)])
 
     def with_remarks(self, remarks: Mapping[str, str]) -> Problem:
-        """Return the problem with a sentence added to what it says about each of some nodes."""
+        """Return the problem with a sentence appended to the remark on each of the given nodes."""
         longer = {node: f"{self.remarks.get(node, '')} {text}".lstrip() for node, text in remarks.items()}
         return replace(self, remarks={**self.remarks, **longer})
 

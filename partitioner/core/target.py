@@ -1,4 +1,4 @@
-"""A device of a plan, once its name is resolved."""
+"""A target is a device whose name has been resolved to a backend."""
 
 from __future__ import annotations
 
@@ -31,20 +31,20 @@ class Target:
 
     name: str
     typed: str
-    """What the user wrote for it."""
+    """The name that the user typed for the device."""
     device: Device
-    """The user's description, or one with no limits for a plain name."""
+    """The user's profile, or one without limits if the user gave only a name."""
     backend_name: str
     """The full name of the device's backend, or of its stand-in."""
     options: Mapping[str, Any]
     """The options to open the backend with."""
     allow_low_precision: bool
-    """The runtime picks its own precision, which may be lower than the model's."""
+    """Whether the runtime picks its own precision, which may be lower than the model's."""
     capabilities: Capabilities
-    """As they were when the name was resolved."""
+    """The backend's capabilities at the time when the name was resolved."""
     standing_in: bool = False
     precision: str | None = None
-    """`fp16` or `bf16`, if the user asked for it."""
+    """The half precision that the user asked for, if any: `fp16` or `bf16`."""
 
     @property
     def limits(self) -> Limits:
