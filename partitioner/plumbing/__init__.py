@@ -1,1 +1,1 @@
-"""What any program needs: words for people, tables, whole files and progress reports."""
+"""Holds the general-purpose code: text for messages, tables, atomic files and progress reports."""

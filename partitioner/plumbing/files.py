@@ -1,4 +1,4 @@
-"""Whole files: written so that a reader or a crash sees the old content or the new, and checksummed."""
+"""Computes checksums, and writes files atomically: a reader or a crash sees the old content or the new."""
 
 import os
 import shutil
@@ -14,7 +14,7 @@ import xxhash
 
 
 def scratch_beside(path: Path) -> Path:
-    """An unused hidden name in the folder of `path`, with the same suffix."""
+    """Return an unused, hidden path in the same folder as `path`, and with the same suffix."""
     return path.with_name(f".{path.stem[:40]}.{uuid.uuid4().hex[:12]}.partial{path.suffix}")
 
 
@@ -27,17 +27,17 @@ class TemporaryFolder:
 
 
 def flush(path: Path) -> None:
-    """Return once the file's content is on the disk."""
+    """Wait until the file's content is on the disk."""
     with path.open("rb+") as file:
         os.fsync(file.fileno())
 
 
 @contextmanager
 def replacing(path: str | os.PathLike[str], durable: bool = True) -> Iterator[Path]:
-    """Give a scratch path to write, which takes the place of `path` if the block succeeds.
+    """Yield a scratch path to write to, which replaces `path` if the block succeeds.
 
-    Missing folders are made, and a link is written through. A device or a pipe cannot be replaced,
-    so it is given as it is. Unless `durable`, the disk is not waited for.
+    Missing folders are made, and a symbolic link is followed. A device file or a pipe cannot be replaced, so
+    its own path is yielded. Only with `durable` does this wait until the content is on the disk.
     """
     path = Path(path)
     if path.exists() and not path.is_file() and not path.is_dir():
@@ -62,12 +62,12 @@ def write_atomically(path: str | os.PathLike[str], data: bytes | str) -> None:
 
 
 def digest(data: Any) -> str:
-    """Of bytes, or of any contiguous buffer. It detects accidents, and is no signature."""
+    """Return the checksum of bytes or any contiguous buffer. It detects accidents, but not tampering."""
     return xxhash.xxh3_128_hexdigest(data)
 
 
 def file_digest(path: Path | str, offset: int = 0, length: int | None = None) -> str:
-    """Of a file or a part of it, in constant memory."""
+    """Return the checksum of a file or of a part of it, using constant memory."""
     hasher, buffer = xxhash.xxh3_128(), memoryview(bytearray(2**18))
     with open(path, "rb", buffering=0) as file:
         file.seek(offset)

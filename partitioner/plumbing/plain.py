@@ -1,4 +1,4 @@
-"""Turns values into the data that JSON holds."""
+"""Turns values into plain data that JSON can hold."""
 
 import math
 import os

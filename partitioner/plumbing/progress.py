@@ -1,4 +1,4 @@
-"""Long work reports its steps here. Nothing is shown unless a front end listens."""
+"""Passes on the progress reports of long work. Nothing is shown unless a front end listens."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ _listener: ContextVar[Listener | None] = ContextVar("progress", default=None)
 
 
 def report(doing: str, done: int = 0, total: int = 0) -> None:
-    """Say what is going on. A total of 0 means that it is not known."""
+    """Tell the listener, if there is one, what is being done. A `total` of 0 means that it is unknown."""
     if listener := _listener.get():
         listener(doing, done, total)
 

@@ -1,4 +1,4 @@
-"""Plain columns of text."""
+"""Lays text out in plain columns."""
 
 import unicodedata
 from collections.abc import Container, Sequence
@@ -7,7 +7,7 @@ from .text import printable
 
 
 def table(rows: Sequence[Sequence[str]], right: Container[int] = (), indent: str = "") -> list[str]:
-    """One line for each row. The columns numbered in `right` are aligned to the right."""
+    """Return one line for each row. The columns numbered in `right` are aligned to the right."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     lines = []

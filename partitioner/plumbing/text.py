@@ -1,22 +1,22 @@
-"""Words for people: names from a model made safe to print, counts, sizes and suggestions."""
+"""Formats text for messages: names that are safe to print, counts, sizes, times and suggestions."""
 
 from collections.abc import Iterable, Sequence
 
 
 def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that it cannot steer a terminal."""
+    """Return `text` with its control characters escaped, so that it cannot steer a terminal."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def count(number: int, noun: str) -> str:
-    """`1 node`, `1,200 nodes`."""
+    """Return a number with its noun, such as `1 node` or `1,200 nodes`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def size(nbytes: float) -> str:
-    """`512 B`, `1.5 MiB`."""
+    """Format a number of bytes, such as `512 B` or `1.5 MiB`."""
     for unit in ("B", "KiB", "MiB", "GiB"):
         if nbytes < 1024:
             return f"{nbytes:.0f} B" if unit == "B" else f"{nbytes:.1f} {unit}"
@@ -25,20 +25,20 @@ def size(nbytes: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    """`40.0 us`, `1.25 ms`, `3.10 s`."""
+    """Format a time, such as `40.0 us`, `1.25 ms` or `3.10 s`."""
     unit, scale = ("us", 1e6) if seconds < 1e-3 else ("ms", 1e3) if seconds < 1 else ("s", 1)
     number = seconds * scale
     return f"{number:.{2 if number < 10 else 1 if number < 100 else 0}f} {unit}"
 
 
 def listing(names: Sequence[str], most: int = 6) -> str:
-    """The first few names, quoted, and how many more there are."""
+    """Return the first few names in quotes, followed by how many more there are."""
     shown = ", ".join(repr(name) for name in names[:most]) or "none"
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
 def suggest(typed: str, known: Iterable[str]) -> str:
-    """` Did you mean 'x'?`, with its leading space, or nothing if no name is close."""
+    """Return ` Did you mean 'x'?`, with its leading space, or an empty string if no name is close."""
     import difflib
 
     by_lower = {name.lower(): name for name in known}
