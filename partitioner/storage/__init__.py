@@ -1,1 +1,1 @@
-"""Saved plans and exported models, which every later release opens."""
+"""Writes and opens saved plans and exported models, in a format that every later release opens."""

@@ -1,4 +1,4 @@
-"""The files of a saved plan as one uncompressed zip archive, for exported models and pickled plans."""
+"""Packs a saved plan into one uncompressed zip archive, for exported models and pickled plans."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from . import manifest, schema
 from .saved import SavedPlan, save
 
 _folders: WeakKeyDictionary[Model, TemporaryFolder] = WeakKeyDictionary()
-"""Keeps each temporary folder for as long as a model reads its weights there."""
+"""The temporary folder of each model, kept alive for as long as the model reads its weights there."""
 
 
 def write_archive(plan: PlanData, stream: io.BytesIO, hetero: schema.Hetero | None = None) -> None:

@@ -47,7 +47,7 @@ def target_of(record: schema.Device) -> Target:
 
 
 def _implied_by_name(traits: schema.Traits) -> schema.MoreTraits:
-    """Release 0.1 had only the prefixes OV and ORT, and stored nothing that followed from them."""
+    """Return the capabilities that release 0.1 did not store, since they followed from the device's name."""
     return schema.MoreTraits(
         needs_rank=traits.name.startswith("OV:"),
         refuses_shape_arithmetic=traits.name.startswith("ORT:") and traits.kind != "CPU",

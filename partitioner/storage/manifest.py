@@ -1,4 +1,4 @@
-"""The envelope of a manifest: its format, its version and its checksum."""
+"""Writes and checks the envelope of a saved plan's manifest: its format, its version and its checksum."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -16,18 +16,18 @@ NAME = "plan.json"
 
 
 class NewerVersion(SavedPlanError):
-    """The manifest is whole, but this release cannot know what it means."""
+    """The manifest has a newer version of the format than this release can read."""
 
 
 def sealed(content: Mapping[str, Any]) -> bytes:
-    """The text of a manifest that holds `content`, with a line for each of its keys."""
+    """Return the bytes of a manifest that holds `content`, with one line for each key."""
     whole = {"format": FORMAT, "version": VERSION, "checksum": _checksum(content), **content}
     lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in whole.items())
     return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
 
 
 def opened(data: bytes) -> dict[str, Any]:
-    """The content of a manifest. Its layout, line ends and byte-order mark do not matter."""
+    """Check a manifest, and return its content. Its layout, line ends and byte-order mark do not matter."""
     try:
         content = json.loads(data)
     except (ValueError, RecursionError) as error:
@@ -45,7 +45,7 @@ def opened(data: bytes) -> dict[str, Any]:
 
 
 def is_manifest(start: bytes) -> bool:
-    """Whether a file that starts so is a plan's manifest, even a damaged or newer one."""
+    """Tell whether a file that starts with these bytes is a manifest, even a damaged or newer one."""
     return json.dumps(FORMAT).encode() in start
 
 
@@ -55,7 +55,7 @@ def _checksum(content: Mapping[str, Any]) -> str:
 
 @contextmanager
 def reading(what: str) -> Iterator[None]:
-    """Turn whatever stored data can do to the enclosed code into one error that names `what`."""
+    """Turn any error that bad stored data causes in the block into a `SavedPlanError` that names `what`."""
     try:
         yield
     except NewerVersion as error:

@@ -123,7 +123,7 @@ def stored_model(record: schema.Plan) -> StoredModel:
 def plan_of(
     record: schema.Plan, stored: StoredModel, blank: Problem, plans: Mapping[int, PlanData]
 ) -> PlanData:
-    """Return the plan as it was saved, without solving it again. `plans` has those of its bodies."""
+    """Return the plan as it was saved, without solving it again. `plans` has the plans of its bodies."""
     graph, kept = blank.graph, record.problem
     order = [graph.node_ids[name] for name in record.nodes]
     if sorted(order) != list(range(len(graph))):
@@ -187,7 +187,7 @@ def plan_of(
 
 
 def _claims_behind(verdicts: Mapping[str, Mapping[int, Verdict]], graph: Graph) -> Iterator[Claim]:
-    """Release 0.1 stored verdicts and no claims, so each verdict becomes a claim on its node alone."""
+    """Yield each verdict as a claim on its node alone, since release 0.1 stored verdicts and no claims."""
     for device, column in verdicts.items():
         yield from claims_on_each(device, graph, column)
 

@@ -97,7 +97,7 @@ class SavedPlan:
             )
             for number, record in reversed(
                 list(enumerate(content.plans))
-            ):  # Bodies come after their holders.
+            ):  # A body's plan is stored after the plan that holds it.
                 stored = stored_model(record)
                 blank = Problem(
                     reader.read_model(self._folder, stored, core), targets, options, content.missing

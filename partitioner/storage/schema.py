@@ -1,4 +1,4 @@
-"""Version 1 of saved plans and exported models, apart from the classes that planning uses.
+"""Defines version 1 of saved plans and exported models, independently of the classes that planning uses.
 
 docs/formats.md explains the fields. A later release may add one with a default. It never renames, moves or
 removes one without a new version and a migration. A struct that is `array_like` is stored as a list.
