@@ -1,4 +1,4 @@
-"""The open backends of one plan's devices."""
+"""Opens and holds the backends of one plan's devices."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,17 +18,17 @@ class Backends:
         self._opened: dict[tuple[str, str], Backend] = {}
 
     def open(self, name: str, options: Mapping[str, Any], allow_low_precision: bool) -> Backend:
-        """Open a device by its full name, or raise `runtime.Unavailable`."""
+        """Open a backend by its full name, or raise `runtime.Unavailable`."""
         return runtime.open_backend(
             name, options, allow_low_precision=allow_low_precision, plugins=self._plugins
         )
 
     def remember(self, target: Target, backend: Backend) -> Backend:
-        """Use a backend that is open already for a target, unless it has one. Return the one that it has."""
+        """Record an open backend for a target that has none yet, and return the target's backend."""
         return self._opened.setdefault((target.name, target.backend_name), backend)
 
     def of(self, target: Target) -> Backend:
-        """Return the backend of a target. Raises `DeviceError` if this machine lacks it."""
+        """Return the backend of a target, or raise `DeviceError` if this machine lacks it."""
         try:
             return self._opened.get((target.name, target.backend_name)) or self.remember(
                 target, self.open(target.backend_name, target.options, target.allow_low_precision)

@@ -1,4 +1,4 @@
-"""Device lists and names as people type them."""
+"""Reads device lists and device names as people type them."""
 
 import os
 import re
@@ -15,14 +15,14 @@ from .profile import EXAMPLE, load_profile
 DeviceList = str | Device | os.PathLike[str] | Iterable[str | Device | os.PathLike[str]]
 
 BARE_PREFIX = "OV"
-"""The plugin that a name without a prefix, such as `GPU`, belongs to first."""
+"""The prefix of the plugin that is tried first for a bare name (one without a prefix, such as `GPU`)."""
 _LONG_PREFIXES = {"OPENVINO": "OV", "ONNXRUNTIME": "ORT"}
 _PROVIDER = "EXECUTIONPROVIDER"
 _PADDING = " \t\r\n\ufeff\u200b\xa0'\""
 
 
 def canonical(typed: str) -> str:
-    """`ort: cuda.1` as `ORT:CUDA.1`, `CUDAExecutionProvider` as `ORT:CUDA`. A bare name stays bare."""
+    """Normalise a name: `ort: cuda` and `CUDAExecutionProvider` give `ORT:CUDA`, and `gpu` gives `GPU`."""
     name = "".join(typed.strip(_PADDING).upper().split())
     prefix, colon, rest = name.partition(":")
     if colon:
@@ -31,17 +31,17 @@ def canonical(typed: str) -> str:
 
 
 def qualified(name: str) -> str:
-    """A canonical name with its runtime. A bare one is OpenVINO's."""
+    """Return a canonical name with its plugin's prefix. A bare name gets OpenVINO's."""
     return name if ":" in name else f"{BARE_PREFIX}:{name}"
 
 
 def targets_named(typed: str, targets: Sequence[Target]) -> list[Target]:
-    """The targets that a pin or a precision key means, by priority. Bare `CPU` can mean two."""
+    """Return the targets that a typed name means, by priority. The bare name `CPU` can mean two."""
     name = canonical(typed)
     if exact := [target for target in targets if canonical(target.name) == name]:
         return exact
-    # A second OpenVINO plugin of the same kind, such as XCPU beside CPU, is not meant by the first
-    # one's name.
+    # If the name is that of a listed OpenVINO device, such as CPU, it does not also mean another OpenVINO
+    # device of the same kind, such as XCPU.
     rival = any(target.name == qualified(name) for target in targets)
     return [
         target
@@ -57,7 +57,7 @@ def targets_named(typed: str, targets: Sequence[Target]) -> list[Target]:
 
 
 def is_hardware(capabilities: Capabilities, bare: str) -> bool:
-    """Whether a device is real hardware of the kind, and the number, that `GPU` or `GPU.1` names."""
+    """Tell whether a device is real hardware of the kind and number in a bare name such as `GPU.1`."""
     kind, _, number = bare.partition(".")
     same_number = (capabilities.name.partition(".")[2] or "0") == (number or "0")
     return capabilities.kind == kind and same_number and not capabilities.simulated
@@ -66,7 +66,7 @@ def is_hardware(capabilities: Capabilities, bare: str) -> bool:
 def targets_in_argument(
     argument: str, typed: str, targets: Sequence[Target], missing: Mapping[str, str]
 ) -> list[Target]:
-    """The targets that a name in an argument means. None if it means a listed device that is missing."""
+    """Return the targets that a name in an argument means: none for a missing device. Raise if unlisted."""
     found = targets_named(typed, targets)
     if not found and typed.strip().upper() not in map(str.upper, missing):
         names = [target.name for target in targets]
@@ -78,7 +78,7 @@ def targets_in_argument(
 
 
 def entries(devices: DeviceList) -> list[str | Device]:
-    """The list in order: each entry a name as typed, or a `Device`. Profiles are read here."""
+    """Return the entries of a device list in order, as typed names or as `Device`s. This reads profiles."""
     if isinstance(devices, str | Device | os.PathLike):
         devices = [devices]
     if not isinstance(devices, Iterable) or isinstance(devices, set | frozenset | Mapping | bytes):

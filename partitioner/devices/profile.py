@@ -1,4 +1,4 @@
-"""Profile files: a `Device` in TOML."""
+"""Reads profile files, each of which describes a `Device` in TOML."""
 
 import codecs
 import os
@@ -15,12 +15,12 @@ EXAMPLE = "example:"
 
 
 def example_profiles() -> dict[str, Path]:
-    """The profiles that come with the package, by the name that a device list takes."""
+    """Return the paths of the profiles that come with the package, by their names (`example:NAME`)."""
     return {EXAMPLE + path.stem: path for path in sorted(Path(__file__).with_name("profiles").glob("*.toml"))}
 
 
 def load_profile(path: str | os.PathLike[str]) -> Device:
-    """The device that a file, or `example:NAME`, describes. Its name defaults to the file's."""
+    """Return the device that a file, or `example:NAME`, describes. Its name defaults to the file's."""
     import tomllib
 
     typed = os.fspath(path)
@@ -36,7 +36,7 @@ def load_profile(path: str | os.PathLike[str]) -> Device:
         found.pop("format", None)
         if "backend" not in found:
             raise fields.FieldError('it names no backend. Add a line such as backend = "ORT:CPU".')
-        _check_placement(found.get("options", {}))
+        _check_options(found.get("options", {}))
         return Device(**{"name": file.stem, **found})
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ProfileError(
@@ -73,8 +73,8 @@ def _check_format(version: int) -> None:
         )
 
 
-def _check_placement(options: dict[str, object]) -> None:
-    """TOML gives a key to the last table above it, where a limit would pass for a backend's option."""
+def _check_options(options: dict[str, object]) -> None:
+    """Raise if a profile's key is under [options], which in TOML takes all the keys that follow it."""
     for key in options:
-        if key in READERS and key != "precision":  # some providers have an option of that name
+        if key in READERS and key != "precision":  # Some providers have an option of that name.
             raise fields.FieldError(f"{key!r} stands under [options]. Move it above the first table.")

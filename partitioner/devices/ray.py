@@ -1,4 +1,4 @@
-"""Backends that run in Ray actors, one for each device."""
+"""Opens backends in Ray actors, one for each device."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -12,7 +12,7 @@ from .names import canonical, qualified
 
 
 def connect(address: str | None) -> None:
-    """Join a Ray cluster, or start a local one. Raises `DeviceError`."""
+    """Join a Ray cluster or start a local one. Raise `DeviceError` if that fails."""
     try:
         from runtime.ray import cluster
 
@@ -24,7 +24,7 @@ def connect(address: str | None) -> None:
 
 
 class RayBackends(Backends):
-    """Opens each device on the cluster at `address`. Raises `Unavailable` if it cannot hold those `used`."""
+    """Opens backends on the cluster at `address`. Raises `Unavailable` if it lacks resources for `used`."""
 
     def __init__(self, address: str | None, used: Iterable[Target], stateful: bool) -> None:
         super().__init__()
@@ -45,7 +45,7 @@ class RayBackends(Backends):
 
 
 class _Unrepeated(Backend):
-    """An actor whose calls are not made again after it is lost."""
+    """A backend in an actor whose calls are not retried if the actor is lost. Stateful models use it."""
 
     def __init__(self, actor: Backend) -> None:
         self._actor, self.capabilities = actor, actor.capabilities

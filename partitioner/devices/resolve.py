@@ -1,4 +1,4 @@
-"""From the user's list of devices to the backends on this machine."""
+"""Resolves the user's list of devices to the backends on this machine."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ from .backends import Backends
 from .names import BARE_PREFIX, DeviceList, canonical, entries, is_hardware, qualified
 
 _BOTH_CPUS = ("OV:CPU", "ORT:CPU")
-"""What the name `CPU` means, as far as these devices are installed and read the model."""
+"""The devices that the name `CPU` means, as far as they are installed and can read the model."""
 
 
 def available_devices() -> list[str]:
-    """The resolved names of the devices that work on this machine."""
+    """Return the full names of the devices that work on this machine."""
     return [capabilities.name for capabilities in runtime.discover()]
 
 
@@ -36,7 +36,7 @@ def resolve_devices(
     options: Mapping[str, Mapping[str, Any]] | None = None,
     allow_low_precision: bool = False,
 ) -> tuple[tuple[Target, ...], dict[str, str]]:
-    """The devices that this machine has, by priority and each once, and why each other one is missing.
+    """Return the listed devices that this machine has, once each by priority, and why the rest are missing.
 
     `options` holds backend options by device name, bare or resolved. A missing device is a warning,
     or an error if `strict` or if no device is left. An unknown one is always an error.
@@ -75,7 +75,7 @@ def resolve_devices(
 
 
 def real_if_present(target: Target, model_format: str, backends: Backends) -> Target:
-    """Return the real device for a target that a stand-in emulated where it was planned, if it is here."""
+    """Return the real device in place of a target that was planned on a stand-in, if this machine has it."""
     if target.standing_in:
         with suppress(DeviceError, Unavailable):
             machine = _Machine(model_format, backends, {}, target.allow_low_precision)
@@ -164,7 +164,7 @@ class _Machine:
         return target
 
     def _reads_the_model(self, name: str) -> bool:
-        """A device whose plugin is missing passes, so that opening it gives the reason."""
+        """Tell whether a device reads the model's format. A missing plugin passes, to fail on opening."""
         with suppress(Unavailable):
             return self.model_format in runtime.plugin(name.partition(":")[0]).formats
         return True
@@ -178,10 +178,10 @@ class _Machine:
 
 
 def _check_known(name: str, device: Device | None) -> None:
-    """Tell a mistyped name from a device that another machine could have."""
+    """Raise `DeviceError` if a name is mistyped, rather than a device that another machine could have."""
     prefix = qualified(name).partition(":")[0]
     if prefix in runtime.prefixes() or not runtime.prefixes():
-        if not (own := runtime.known_devices(prefix)):  # Its plugin is broken, and opening it has said how.
+        if not (own := runtime.known_devices(prefix)):  # Its plugin is broken, and opening it said why.
             return
         base, dot, number = qualified(name).partition(".")
         if base in {other.upper().partition(".")[0] for other in own} and (not dot or number.isdecimal()):
