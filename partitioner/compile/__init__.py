@@ -1,1 +1,1 @@
-"""Compiles a plan into a program. It returns what failed, and never plans."""
+"""Compiles a plan into a program, or returns what failed. It never plans."""

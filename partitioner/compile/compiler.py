@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from ..cache import Cache
 
 _SIDE_BY_SIDE_UP_TO = 2**29
-"""Bytes of weights. A runtime holds a subgraph's weights twice while it compiles them."""
+"""Above so many bytes of weights, subgraphs compile one by one: a runtime holds their weights twice then."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,15 +52,15 @@ class _Job:
 class Compiler:
     """Compiles any number of plans.
 
-    With `reuse`, and after any failure, a subgraph with the content of one that is still in use is not
-    compiled again. Telling that takes a hash of its weights, which a single compile is spared.
+    With `reuse`, and after any failure, a subgraph is not compiled again if an equal one is still in use.
+    Comparing subgraphs takes a hash of their weights, so a one-off compile goes without `reuse`.
     """
 
     def __init__(self, backends: Backends, cache: Cache | None, reuse: bool) -> None:
         self._backends, self._cache, self._reuse = backends, cache, reuse
         self._in_use: WeakValueDictionary[tuple[object, ...], Any] = WeakValueDictionary()
         self._for_next_try: list[Executable] = []
-        """Keeps what did compile in use while the driver solves again after a failure."""
+        """The executables that did compile, kept alive while the driver solves again after a failure."""
 
     def compile(self, plan: PlanData) -> CompiledProgram | list[CompileFailure]:
         """Return the plan's program, or the failures of its subgraphs at any depth."""
@@ -73,7 +73,7 @@ class Compiler:
         if not refused:
             return self._assemble(plan, extractors, {id(job.step): each for job, each in compiled.items()})
         for job, refusal in refused.items():
-            if refusal.out_of_memory:  # What did compile is dropped, since the next try needs the room.
+            if refusal.out_of_memory:  # Drop what did compile, since the next try needs the memory.
                 return [CompileFailure(job.inside, job.step.device, refusal, ())]
         self._in_use.update({} if self._reuse else {job.key: each for job, each in compiled.items()})
         self._reuse, self._for_next_try = True, list(compiled.values())
@@ -86,10 +86,10 @@ class Compiler:
         )
 
     def _compile_all(self, jobs: list[_Job], plan: PlanData) -> list[Executable | Refusal]:
-        """CPUs compile side by side. An accelerator's driver gets one subgraph at a time."""
+        """Compile all jobs: those for CPUs in parallel, and those for accelerators one at a time."""
         targets = [plan.problem.target(job.step.device) for job in jobs]
         for target in dict.fromkeys(targets):
-            self._backends.of(target)  # A missing device is reported before any work is done.
+            self._backends.of(target)  # Report a missing device before any work is done.
         weights = plan.graph.constant_bytes + sum(plan.graph.nested_bytes.values())
         workers = min(8, os.cpu_count() or 1) if weights <= _SIDE_BY_SIDE_UP_TO else 1
         with ThreadPoolExecutor(workers) as shared, ThreadPoolExecutor(1) as single:

@@ -1,4 +1,4 @@
-"""Cuts the submodels of a plan, as their devices get them."""
+"""Extracts the submodels of a plan, in the precision in which their devices get them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class SubmodelExtractor:
-    """Cuts the steps of one plan, bodies aside, or any other set of its nodes, from any thread."""
+    """Extracts one plan's subgraphs (not its bodies') or any other set of its nodes. It is thread-safe."""
 
     def __init__(self, plan: PlanData) -> None:
         self.plan, self.model, self.graph, self.target = plan, plan.model, plan.graph, plan.problem.target
@@ -41,7 +41,7 @@ class SubmodelExtractor:
         return [node for name in subgraph.nodes if not graph.copied[node := graph.node_ids[name]]]
 
     def units(self, subgraph: Subgraph) -> list[list[int]]:
-        """Return a subgraph's groups and single nodes, in an order in which any stretch can be cut out."""
+        """Return a subgraph's node groups and single nodes, ordered so that any range can be extracted."""
         members = set(self.nodes(subgraph))
         if self._units is None:
             return [[node] for node in sorted(members)]
@@ -65,14 +65,14 @@ class SubmodelExtractor:
         return units_of(graph, close_groups(graph.predecessors, groups)).members if groups else None
 
     def ports(self, names: Sequence[str]) -> tuple[Port, ...]:
-        """Return values as they cross between the plan's steps."""
+        """Return the named values as ports, with the types in which they cross between the plan's steps."""
         return tuple(Port(name, self.plan.types[name]) for name in names)
 
     def submodel(self, subgraph: Subgraph) -> Submodel:
         return self._cut(subgraph.device, self.nodes(subgraph), *self._ends(subgraph), crossing=True)
 
     def part(self, device: str, nodes: Sequence[int]) -> Submodel:
-        """Return some nodes on their own, with ports of the model's types for all that is needed outside."""
+        """Return any nodes as a submodel for `device`. Its ports keep the model's own types."""
         return self._cut(device, nodes, *self.graph.boundary(nodes), crossing=False)
 
     def _ends(self, subgraph: Subgraph) -> tuple[list[int], list[int]]:
@@ -92,7 +92,7 @@ class SubmodelExtractor:
             return submodel
 
     def options(self, subgraph: Subgraph) -> CompileOptions:
-        """Return how the compiled subgraph will be used."""
+        """Return the options that tell the backend how the compiled subgraph will be used."""
         precision = self.target(subgraph.device).precision
         if precision and runs_apart(self.model, self.plan.verdict(self.graph.names[self.nodes(subgraph)[0]])):
             precision = None

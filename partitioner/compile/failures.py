@@ -12,18 +12,18 @@ from ..plumbing.text import count
 from .extractor import SubmodelExtractor
 
 BodyPath = tuple[tuple[str, str], ...]
-"""The control-flow node and the name of each body around a subgraph, outermost first."""
+"""The bodies around a subgraph, outermost first, each as its control-flow node and the body's name."""
 
 
 @dataclass(frozen=True)
 class CompileFailure:
-    """A subgraph that its device claimed and then failed to compile."""
+    """A subgraph whose nodes its device accepted and then failed to compile."""
 
     inside: BodyPath
     device: str
     refusal: Refusal
     units: Sequence[tuple[Sequence[int], str]]
-    """The nodes or groups at fault, each with the runtime's words. There are none if memory ran out."""
+    """The nodes or groups at fault, each with the runtime's message. It is empty if memory ran out."""
 
 
 def failing_nodes(
@@ -47,7 +47,7 @@ def failing_nodes(
     if not failing:
         last = bisect_left(range(len(units) - 1), True, key=lambda at: failure(units[: at + 1]) is not None)
         failing = [(units[last], str(refusal))]
-    # Its look-alikes would each cost another round.
+    # Try the nodes that look like the failing one now, or each would cost another round of planning.
     first, signature = failing[0][0], extractor.model.signature
     if len(failing) == 1 == len(first):
         alike = [u for u in units if len(u) == 1 and u != first and signature(u[0]) == signature(first[0])]

@@ -1,4 +1,4 @@
-"""Keeping large integers away from devices that compute int64 in 32 bits."""
+"""Keeps large integers away from devices that compute int64 in 32 bits."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ from .extractor import SubmodelExtractor
 
 
 class Guards:
-    """Must be shown the subgraphs of a plan in run order."""
+    """Makes the run-time checks on subgraphs' integer inputs. Call `of` for the subgraphs in run order."""
 
     def __init__(self, extractor: SubmodelExtractor, backends: Backends) -> None:
         self._extractor, self._backends = extractor, backends
         self._narrow: set[str] = set()
-        """Values that were computed in 32 bits in every run, and so fit them."""
+        """The values that are computed in 32 bits in every run, and so need no check."""
         self._fallbacks: dict[Subgraph, Executable] = {}
         self._lock = threading.Lock()
 
@@ -33,6 +33,7 @@ class Guards:
         return widths_of(self._extractor.model)
 
     def of(self, step: Subgraph) -> Guard | None:
+        """Return the check, if one is needed, that sends calls with too large integers elsewhere."""
         extractor = self._extractor
         if extractor.target(step.device).capabilities.wide_types:
             return None
@@ -60,9 +61,9 @@ class Guards:
         with self._lock:
             problem = extractor.plan.problem
             for target in problem.targets if step not in self._fallbacks else ():
-                column = problem.verdicts(target.name)
+                verdicts = problem.verdicts(target.name)
                 if target.capabilities.wide_types and all(
-                    column[node].accepted for node in extractor.nodes(step)
+                    verdicts[node].accepted for node in extractor.nodes(step)
                 ):
                     with suppress(Refusal):
                         backend = self._backends.of(target)

@@ -1,4 +1,4 @@
-"""A program, with the plan that it runs."""
+"""Joins a program with the plan that it runs, so that errors can name subgraphs and devices."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from ..plumbing.text import count
 
 
 class Abandoned(BaseException):
-    """Ends a run between two steps, since nobody waits for it."""
+    """Raised between two steps to end a run that nobody waits for any more."""
 
 
 class CompiledProgram:
@@ -28,7 +28,7 @@ class CompiledProgram:
         self.device_locks = {step.device: threading.Lock() for step in program.schedule.steps}
 
     def run(self, values: Sequence[Any], hook: StepHook | None = None) -> list[Any]:
-        """All of the graph's outputs from all of its inputs, variables included, with no checks."""
+        """Run on all the graph's inputs, unchecked, and return all its outputs. Both include variables."""
         try:
             return self.program.run(values, hook)
         except StepFailure as failure:
@@ -46,10 +46,11 @@ class CompiledProgram:
     def map(
         self, call: Callable[[Item, StepHook], Result], items: Iterable[Item], in_flight: int
     ) -> Iterator[Result]:
-        """`call(item, hook)` for each item. Each device works on one at a time, as its budget assumes.
+        """Yield `call(item, hook)` for each item, in order.
 
-        A device has a thread of its own, which goes from item to item without sleeping. Were items to take
-        turns on their own threads, the system would often wake one on a core that is busy.
+        Each device works on one item at a time, as its budget assumes. It has a thread of its own, which goes
+        from item to item without sleeping. If the items took turns on their own threads, the system would
+        often wake one on a core that is busy.
         """
         steps = self.program.schedule.steps
         workers = {device: ThreadPoolExecutor(1, "partitioner-stage") for device in self.device_locks}
