@@ -1,4 +1,4 @@
-"""Asking one device about many nodes, in few calls."""
+"""Asks one backend about many nodes, in few calls. A unit is a node, or a group that stays together."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -12,17 +12,17 @@ from ..plumbing import progress
 
 Unit = Sequence[int]
 Answers = dict[str, str | None]
-"""For each form of unit, by its signature, why the device refuses it, or None if it accepts it."""
+"""For each signature of a unit, why the device refuses such a unit, or None if it accepts it."""
 
 _BATCH = 200
 _LEFT_OUT_FROM = 4096
 MOST_PROBED_BYTES = 2**26
-"""A refused node is asked about again with its real weights, if they are no larger than this."""
+"""A refused node is asked about again with its real weights, if they have at most this many bytes."""
 
 
 @dataclass(frozen=True)
 class BackendQuery:
-    """`answers` holds what the device has said, by signature. `convert` changes each probe first."""
+    """Asks a backend about units, and keeps its `answers`. `convert` changes each submodel first."""
 
     model: Model
     name: str
@@ -30,10 +30,10 @@ class BackendQuery:
     answers: Answers
     convert: Callable[[Submodel], Submodel] = lambda submodel: submodel
     real_weights_up_to: int = -1
-    """Bytes. A unit with no more is shown with its weights at once."""
+    """A unit with at most this many bytes of weights is sent with them the first time."""
 
     def ask(self, units: Sequence[Unit]) -> list[str | None]:
-        """Return why each unit as a whole is refused, or None. Units that look alike are asked about once."""
+        """Return why each unit is refused, or else None. Units that look alike are asked about once."""
         signatures = [self._signature(unit) for unit in units]
         new = {key: unit for key, unit in zip(signatures, units, strict=True) if key not in self.answers}
         keys = list(new)
@@ -58,7 +58,7 @@ class BackendQuery:
         return [self.answers[key] for key in signatures]
 
     def rejected_in_context(self, nodes: Unit) -> dict[int, str]:
-        """Return those of `nodes` that the device refuses when it sees them all together, with its words."""
+        """Return those of `nodes` that the device refuses when it sees them together, with its reasons."""
         names, whole = self.model.graph.names, self._signature(nodes)
         keys = {node: f"{whole}/{at}" for at, node in enumerate(nodes)}
         if whole not in self.answers:
@@ -72,7 +72,7 @@ class BackendQuery:
         return {node: reason for node, key in keys.items() if (reason := self.answers.get(key))}
 
     def _refusals(self, units: dict[str, Unit], without_weights: bool) -> dict[str, str]:
-        """The reason for each refused unit. Where the runtime names no node, by bisection."""
+        """Return the reason for each refused unit. Bisect to find the units if the runtime names no node."""
         names, refused = self.model.graph.names, dict[str, str]()
         pending = [list(units)]
         while pending:

@@ -1,4 +1,4 @@
-"""Nodes that must, should or had better stay together. Ops go by their names in either format."""
+"""Finds the nodes that must, or should, share a subgraph. It knows the op names of both model formats."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ _SIZES = frozenset({"Shape", "ShapeOf", "Size"})
 
 
 def must_groups(graph: Graph, targets: Sequence[Target]) -> list[list[int]]:
-    """The writer and the readers of each value that cannot cross from one subgraph to another."""
+    """Return the must-groups: the writer and the readers of each value that cannot cross a cut."""
     sequences_cross = all(target.capabilities.passes_sequences for target in targets)
     ranks_needed = all(target.capabilities.needs_rank for target in targets)
     groups = [
@@ -35,7 +35,7 @@ def must_groups(graph: Graph, targets: Sequence[Target]) -> list[list[int]]:
 
 
 def quantised_units(graph: Graph) -> list[list[int]]:
-    """Each op between DequantizeLinear and QuantizeLinear, with both. The op comes first."""
+    """Return the quantised units. Each starts with the node between DequantizeLinear and QuantizeLinear."""
     ops, units = graph.ops, []
     if "DequantizeLinear" not in ops:
         return []
@@ -51,7 +51,7 @@ def quantised_units(graph: Graph) -> list[list[int]]:
 
 
 def spelled_out_gelus(graph: Graph) -> list[list[int]]:
-    """Each Erf with the scaling before it, and the sum and the products after it."""
+    """Return the nodes of each spelled-out GELU: an Erf, with the scaling before and Add and Muls after."""
     units = []
     for node in (node for node in graph.placed if graph.ops[node] == "Erf"):
         unit = [*(other for other in graph.predecessors[node] if graph.ops[other] in ("Div", "Mul")), node]
@@ -63,7 +63,7 @@ def spelled_out_gelus(graph: Graph) -> list[list[int]]:
 
 
 def fusions(graph: Graph) -> list[tuple[int, int]]:
-    """Neighbours that devices fuse: a layer and its activation, or two steps of a norm or a GELU."""
+    """Return the pairs that runtimes fuse: a layer and its activation, or two nodes of a norm or a GELU."""
     ops = graph.ops
     return [
         (other, node)
@@ -75,7 +75,7 @@ def fusions(graph: Graph) -> list[tuple[int, int]]:
 
 
 def followers(graph: Graph) -> dict[int, int]:
-    """Each node that passes a tensor on or reads only its shape, with the node that writes that tensor."""
+    """Map each node that only passes a tensor on, or reads its shape, to the node that writes that tensor."""
     return {
         node: graph.predecessors[node][0]
         for node in graph.placed

@@ -16,9 +16,9 @@ from ..model.formats import half_precision
 @dataclass(frozen=True)
 class HalfLayout:
     fp32_nodes: Mapping[str, Collection[str]]
-    """For each precision in use, the nodes, at any depth, that do not take it."""
+    """For each half precision in use, the nodes, at any depth, that do not compute in it."""
     crossing: Mapping[str, str]
-    """The element type of each value that is written and read in half alone."""
+    """The element type of each value that is both written and read only in half precision."""
 
 
 def half_layout(plan: PlanData) -> HalfLayout:

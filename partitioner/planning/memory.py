@@ -1,4 +1,4 @@
-"""Keeping an assignment within the devices' memory."""
+"""Keeps a placement within the devices' memory budgets."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ from ..plumbing.text import size
 
 @dataclass(frozen=True)
 class MemoryModel:
-    """An assignment as units that move whole. Devices are numbered by priority, and the host comes last."""
+    """A placement in units of nodes that move as one. Devices are numbered by priority, the host last."""
 
     units: Units
     footprint: Footprint
     budgets: list[Budget]
     labels: np.ndarray
     choices: list[list[int]]
-    """For each unit its device, then the others that may take it."""
+    """For each unit, its own device followed by the others that may take it."""
 
 
 def budget_of(problem: Problem, device: str) -> int | None:
@@ -33,13 +33,13 @@ def budget_of(problem: Problem, device: str) -> int | None:
 
 
 def memory_model(problem: Problem, assignment: Assignment) -> MemoryModel:
-    units, columns = units_of(problem.graph, problem.must_groups), assignment.support.verdicts
+    units, verdicts = units_of(problem.graph, problem.must_groups), assignment.support.verdicts
     numbers = {name: number for number, name in enumerate([*problem.devices, HOST])}
     labels = [numbers[assignment.decisions[nodes[0]].device] for nodes in units.members]
     choices = [
         [label]
         if nodes[0] in assignment.pinned or nodes[0] in problem.bodies
-        else [label, *(device for device in supporting_devices(columns, nodes) if device != label)]
+        else [label, *(device for device in supporting_devices(verdicts, nodes) if device != label)]
         for label, nodes in zip(labels, units.members, strict=True)
     ]
     budgets = [Budget(budget_of(problem, t.name), t.precision is not None) for t in problem.targets]
@@ -48,7 +48,7 @@ def memory_model(problem: Problem, assignment: Assignment) -> MemoryModel:
 
 
 def fit(problem: Problem, assignment: Assignment) -> None:
-    """Move, in place, what does not fit to later devices. Raises `MemoryBudgetError`."""
+    """Move what does not fit to later devices, in `assignment` itself, or raise `MemoryBudgetError`."""
     memory = memory_model(problem, assignment)
     if not memory.units or within(memory.footprint, memory.labels, memory.budgets):
         return

@@ -1,4 +1,4 @@
-"""What the reader of a plan should know about how it came out."""
+"""Writes the notes that tell the reader of a plan about overridden pins and risks to accuracy."""
 
 from collections.abc import Iterator, Sequence
 
@@ -19,16 +19,16 @@ def overridden_pins(problem: Problem, assignment: Assignment) -> Iterator[str]:
 
 
 def notes_on(problem: Problem, assignment: Assignment, broken: Sequence[Sequence[int]]) -> Iterator[str]:
-    """Yield the notes on accuracy. `broken` are the quantised units that a cut parts."""
+    """Yield the notes on accuracy. `broken` holds the quantised units that a cut splits."""
     graph, decisions = problem.graph, assignment.decisions
     if broken:
         ops = listing([graph.names[unit[0]] for unit in broken])
         yield f"{count(len(broken), 'quantised unit')} cannot stay whole, and may run in float: {ops}"
-    for target, column in zip(problem.targets, assignment.support.verdicts, strict=True):
+    for target, verdicts in zip(problem.targets, assignment.support.verdicts, strict=True):
         own = [node for node, decision in decisions.items() if decision.device == target.name]
-        if doubtful := [node for node in own if column[node].last_resort]:
+        if doubtful := [node for node in own if verdicts[node].last_resort]:
             names = listing([graph.names[node] for node in doubtful], 3)
-            yield f"{target.name} may get extreme values wrong in {names}: {column[doubtful[0]].reason}"
+            yield f"{target.name} may get extreme values wrong in {names}: {verdicts[doubtful[0]].reason}"
         lower = target.precision or (
             target.capabilities.float32_as != "float32" and target.capabilities.float32_as
         )

@@ -1,4 +1,4 @@
-"""The user's pins, matched against the nodes of a model."""
+"""Matches the user's pins against the nodes of a model."""
 
 from affinity.assign import Pin
 from affinity.graph import Graph
@@ -11,7 +11,7 @@ from ..plumbing.text import suggest
 
 
 def pins_of(problem: Problem) -> dict[int, Pin]:
-    """The strongest pin on each placed node. One on a node inside a body counts for the body's holder."""
+    """Return the strongest pin on each placed node. A pin inside a body counts for the node that holds it."""
     if not problem.options.pins:
         return {}
     graph, patterns = problem.graph, Patterns(problem.options.pins)
@@ -28,12 +28,14 @@ def pins_of(problem: Problem) -> dict[int, Pin]:
 
 
 def own_patterns(patterns: Patterns, graph: Graph, node: int) -> list[str]:
+    """Return the patterns that match a node, or the user's node that it came from, strongest first."""
     origin = graph.origins[node]
     outcome = graph.outcomes.get(origin)
     return patterns.matching(graph.names[node], graph.ops[node], origin, outcome.op if outcome else "")
 
 
 def inner_patterns(patterns: Patterns, graph: Graph, node: int) -> list[str]:
+    """Return the strongest matching pattern of each node inside this node's bodies."""
     return [pattern for inner in graph.nested.get(node, ()) for pattern in patterns.matching(*inner)[:1]]
 
 
@@ -44,14 +46,14 @@ def _pin(problem: Problem, pattern: str) -> Pin:
 
 
 def notes_on_pins(problem: Problem) -> list[str]:
-    """Raise for a pin that matches nothing or names no listed device. Gives notes on pins without effect."""
+    """Return notes on pins without effect. Raise for a pin that matches nothing or names no listed device."""
     pins, graph = problem.options.pins, problem.graph
     if not pins:
         return []
     nodes = [
         *zip(graph.names, graph.ops, strict=True),
         *((name, outcome.op) for name, outcome in graph.outcomes.items()),
-        *(inner for held in graph.nested.values() for inner in held),
+        *(inner for nested in graph.nested.values() for inner in nested),
     ]
     patterns = Patterns(pins)
     live = {pattern for node in nodes for pattern in patterns.matching(*node)}

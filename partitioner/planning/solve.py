@@ -1,4 +1,7 @@
-"""From a problem to its plan: assign, fit into memory, collect. It asks no device, and is near linear."""
+"""Solves a problem into a plan: it places the nodes, fits them into memory and collects them into subgraphs.
+
+It asks no device, and takes nearly linear time.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ def solve(problem: Problem) -> PlanData:
     """Return the plan of a problem. The same problem always gives the same plan."""
     graph, units = problem.graph, quantised_units(problem.graph)
     assignment, collected = arrange(problem)
-    decisions, names, columns = assignment.decisions, graph.names, assignment.support.verdicts
+    decisions, names, by_device = assignment.decisions, graph.names, assignment.support.verdicts
     steps = tuple(step for nodes in collected.subgraphs for step in _steps(problem, decisions, nodes))
     bodies = [body for step in steps if isinstance(step, ControlStep) for body in step.bodies.values()]
     overridden = tuple(overridden_pins(problem, assignment))
@@ -43,7 +46,7 @@ def solve(problem: Problem) -> PlanData:
         types={name: graph.types[graph.value_ids[name]] for name in ends},
         placements={
             names[node]: Placement(
-                graph.ops[node], graph.origins[node], decisions[node], tuple([c[node] for c in columns])
+                graph.ops[node], graph.origins[node], decisions[node], tuple([c[node] for c in by_device])
             )
             for node in graph.placed
         },
@@ -85,7 +88,7 @@ def arrange(problem: Problem, refine: bool = True) -> tuple[Assignment, Collecte
 
 
 def place(problem: Problem, parted: Sequence[Claim] = ()) -> Assignment:
-    """Give each node a device, without the joint claims in `parted` and those that span several devices."""
+    """Give each node a device. Joint claims are dropped if they are in `parted` or would span two devices."""
     graph, parted = problem.graph, list(parted)
     driven = Decision(HOST, Cause.CONTROL_FLOW, "its bodies have plans of their own, and the host drives it")
     while True:
@@ -177,8 +180,8 @@ def _explained(problem: Problem, support: Support, failure: Unplaceable) -> Part
     targets = [problem.targets[at] for at in failure.pin.devices] if failure.pin else problem.targets
     lines = ""
     for target in targets:
-        column = support.verdicts[problem.targets.index(target)]
-        lines += f"\n  {target.name}: {next(column[n].reason for n in nodes if not column[n].accepted)}"
+        verdicts = support.verdicts[problem.targets.index(target)]
+        lines += f"\n  {target.name}: {next(verdicts[n].reason for n in nodes if not verdicts[n].accepted)}"
     subject = f"node {graph.describe(nodes[0])}"
     if failure.pin:
         return PinError(

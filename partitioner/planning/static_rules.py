@@ -1,4 +1,4 @@
-"""What rules a node out before its device is asked: a profile, a known defect, or 32-bit arithmetic."""
+"""Rules nodes out before a device is asked: by its profile, a known defect, or its 32-bit arithmetic."""
 
 from functools import cache, cached_property
 
@@ -18,6 +18,7 @@ _READ_BYTES = 2**24
 
 
 def widths_of(model: Model) -> Widths:
+    """Return the analysis of which 64-bit values of a model are safe to compute in 32 bits."""
     graph = model.graph
 
     def content(value: int) -> np.ndarray | None:
@@ -29,7 +30,7 @@ def widths_of(model: Model) -> Widths:
 
 
 class StaticRules:
-    """Looks at the nodes of one model, and inside their bodies."""
+    """Checks the nodes of one model, and those inside their bodies, without asking a device."""
 
     def __init__(self, model: Model) -> None:
         self._model, self._graph = model, model.graph
@@ -42,7 +43,7 @@ class StaticRules:
         return widths_of(self._model)
 
     def objections(self, target: Target, capabilities: Capabilities) -> dict[int, Verdict]:
-        """The nodes that `target` refuses, or takes only as a last resort, whatever its runtime says."""
+        """Return the verdicts, refusal or last resort, that hold whatever the runtime of `target` says."""
         graph, limits = self._graph, target.limits
         defects = open_defects(capabilities.defects, capabilities.version, self._model.format)
         limited = limits != Limits()

@@ -1,4 +1,4 @@
-"""Asks each device which nodes of a model it takes, and returns the answers as claims."""
+"""Asks each device which nodes of a model it accepts, and returns the answers as claims."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class SupportOracle:
         self._recalled: dict[tuple[Target, str | None], int] = {}
 
     def claims(self, problem: Problem) -> list[Claim]:
-        """Return what each device says of the problem's model, with the objections of the static rules."""
+        """Return each device's claims on the problem's model, from its runtime and from the static rules."""
         trusted = problem.options.trust_pins and len(pins_of(problem)) == len(problem.graph.placed)
         rules, found = StaticRules(problem.model), list[Claim]()
         for target in problem.targets:
@@ -49,7 +49,7 @@ class SupportOracle:
         return found
 
     def query(self, model: Model, target: Target, precision: str | None = None) -> BackendQuery:
-        """Return a way to ask one device, which uses what the device has said before in this precision."""
+        """Return a query for one device, which reuses the device's earlier answers in this precision."""
         if (key := (target, precision)) not in self._answers:
             recalled = self._cache and self._cache.recall(self._cache.entry("answers", *key), Answers)
             self._answers[key], self._recalled[key] = recalled or {}, len(recalled or ())
@@ -90,11 +90,11 @@ class SupportOracle:
                 }
         yield from claims_on_each(target.name, graph, verdicts)
 
-        # Some NPUs take an op only within a region that they fuse.
+        # Some NPUs accept an op only within a region that they fuse.
         regions = [(unit, _AS_A_UNIT, False) for unit in quantised_units(graph)] if refused else []
         if (
             refused and problem.options.tolerance is not None
-        ):  # These can be far off, so they must be measured.
+        ):  # A fused GELU can be far off, so it is used only if the error is measured.
             regions += [(unit, _AS_A_GELU, True) for unit in spelled_out_gelus(graph)]
         regions = [
             each for each in regions if ruled_out.isdisjoint(each[0]) and not refused.isdisjoint(each[0])
@@ -117,7 +117,7 @@ class SupportOracle:
 
 
 def units_to_ask(problem: Problem) -> list[Unit]:
-    """Return each must-group, and each other node alone."""
+    """Return the units to ask a device about: each must-group, and each other node alone."""
     grouped = {node for group in problem.must_groups for node in group}
     return [*problem.must_groups, *((node,) for node in problem.graph.placed if node not in grouped)]
 

@@ -1,4 +1,4 @@
-"""How much work a node is, from its shapes alone."""
+"""Estimates how much work a node is, from its shapes alone."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ _FREE = frozenset({"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Sh
 
 
 def operations(graph: Graph, node: int, types: Sequence[ValueType] | None = None) -> float:
-    """Arithmetic operations for a layer, else elements moved. An open dimension counts as 1."""
+    """Count a layer's arithmetic operations, or the elements another node moves. Open dimensions are 1."""
     types, op = types or graph.types, graph.ops[node]
     read = [_dims(types[value]) for value in graph.reads[node] if value != ABSENT]
     written = [_dims(types[value]) for value in graph.writes[node] if value != ABSENT]
