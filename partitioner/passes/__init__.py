@@ -1,1 +1,1 @@
-"""The steps that complete a problem before it is solved. The driver lists them in order."""
+"""Holds the passes, which complete a problem before it is solved. The driver lists them in order."""

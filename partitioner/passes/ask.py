@@ -1,4 +1,4 @@
-"""The first passes: they check the pins, and ask the devices."""
+"""Holds the first two passes, which check the pins and ask the devices."""
 
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ def check_pins(problem: Problem, context: Context) -> Problem:
 
 
 def ask_devices(problem: Problem, context: Context) -> Problem:
-    """Start the claims for the problem's model. What was tried and failed on an earlier model still holds."""
+    """Find the must-groups and the claims for the current model. Earlier claims from failures are kept."""
     problem = replace(problem, must_groups=must_groups(problem.graph, problem.targets))
     setbacks = [claim for claim in problem.claims if claim.verdict.cause in SETBACKS]
     return replace(problem, claims=(*context.oracle.claims(problem), *setbacks))

@@ -1,4 +1,4 @@
-"""Amends a problem after a failed compile: with a claim, without a rewrite, or with a smaller budget."""
+"""Amends a problem after a failed compile: it adds a claim, undoes a rewrite or shrinks a budget."""
 
 from __future__ import annotations
 
@@ -33,9 +33,9 @@ def after_failures(
     bodies = {
         node: {
             name: after_failures(body, failures, context, (*inside, (graph.names[node], name)))
-            for name, body in held.items()
+            for name, body in inner.items()
         }
-        for node, held in problem.bodies.items()
+        for node, inner in problem.bodies.items()
     }
     problem, moved = replace(problem, bodies=bodies), []
     for failure in (failure for failure in failures if failure.inside == inside):

@@ -1,4 +1,4 @@
-"""What a pass may use beside its problem."""
+"""The context is what a pass may use beside its problem."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Context:
-    """The open devices, the cache, the user's samples, and a way to try a plan."""
+    """The open backends, the cache, the user's samples, and a way to compile a plan to measure it."""
 
     backends: Backends
     cache: Cache | None
@@ -29,9 +29,9 @@ class Context:
     loop_back: Callable[[PlanData, Context, Sequence[str]], CompiledProgram]
 
     def build(self, plan: PlanData, also: Sequence[str] = ()) -> CompiledProgram:
-        """Compile a plan through the driver's loop back. The program also gives the values in `also`."""
+        """Compile a plan, with fallback on failure. The program also outputs the values named in `also`."""
         return self.loop_back(plan, self, also)
 
 
 Pass = Callable[[Problem, Context], Problem]
-"""One step on the way to a plan. It returns the problem that it was given if it has nothing to do."""
+"""A function that amends a problem. It returns the problem that it was given if it has nothing to do."""

@@ -1,4 +1,4 @@
-"""Getting the work inside control flow onto preferred devices: lower an If, or drive it from the host."""
+"""Gets the work inside control flow onto earlier devices, by lowering an If or letting the host drive it."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ from .context import Context
 from .rewrite import rewrite_refusals, try_rewrites
 
 HEAVY = 2**17
-"""Operations in one node, with each open dimension as 1, that make a body worth its hand-overs."""
+"""A body is worth its hand-overs if a node in it has this many operations. An open dimension counts as 1."""
 
 
 def lower_ifs(problem: Problem, context: Context) -> Problem:
-    """Replace an If by both of its branches and a Where, if an earlier device then takes all of them."""
+    """Replace an If by both of its bodies and a Where, if earlier devices then accept all of those nodes."""
     graph, candidates = problem.graph, {}
-    for node in _holders(problem):
+    for node in _control_flow_nodes(problem):
         if graph.ops[node] == "If" and not _why_whole(problem, node) and not _pinned_inside(problem, node):
             name, earlier = graph.names[node], tuple(problem.devices[: _first_device(problem, node)])
             candidates[name] = [Rewrite(name, earlier, needed=len(earlier) == len(problem.targets))]
@@ -34,10 +34,10 @@ def lower_ifs(problem: Problem, context: Context) -> Problem:
 
 
 def split_bodies(problem: Problem, context: Context, only: Collection[str] | None = None) -> Problem:
-    """Give the bodies of an If, Loop or Scan problems of their own where that helps, or else say why not."""
+    """Make a problem for each body of an If, Loop or Scan that the host should drive, or record why not."""
     graph, declined = problem.graph, problem.model.provenance.declined
     bodies, remarks = dict(problem.bodies), {}
-    for node in _holders(problem):
+    for node in _control_flow_nodes(problem):
         name, said = graph.names[node], []
         if only is not None and name not in only:
             continue
@@ -53,7 +53,7 @@ def split_bodies(problem: Problem, context: Context, only: Collection[str] | Non
     return replace(problem, bodies=bodies).with_remarks(remarks) if remarks or bodies else problem
 
 
-def _holders(problem: Problem) -> list[int]:
+def _control_flow_nodes(problem: Problem) -> list[int]:
     graph = problem.graph
     return [
         node
@@ -63,7 +63,7 @@ def _holders(problem: Problem) -> list[int]:
 
 
 def _first_device(problem: Problem, node: int) -> int:
-    """The priority of the first device that takes `node`. Past the last, if none does."""
+    """Return the position of the first device that accepts `node`, or the number of devices if none does."""
     return min(supporting_devices(problem.support.verdicts, [node]), default=len(problem.targets))
 
 
@@ -72,7 +72,7 @@ def _pinned_inside(problem: Problem, node: int) -> bool:
 
 
 def _why_whole(problem: Problem, node: int) -> str | None:
-    """Why nothing is to be done about a node, whatever it holds."""
+    """Return why a control-flow node stays whole without a look at the work in its bodies, or else None."""
     graph = problem.graph
     if pins := own_patterns(Patterns(problem.options.pins), graph, node):
         return f"the pin {pins[0]!r} names it"
@@ -88,7 +88,7 @@ def _why_whole(problem: Problem, node: int) -> str | None:
 
 
 def _split(problem: Problem, context: Context, node: int) -> dict[str, Problem] | str:
-    """A problem for each body, or why the node had better stay whole."""
+    """Return a problem for each body of a node, or the reason why the node should stay whole."""
     graph, first = problem.graph, _first_device(problem, node)
     operands = graph.reads[node][: problem.model.operand_count(node)]
     if any(node in group for group in problem.must_groups):

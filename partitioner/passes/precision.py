@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def choose_precision(problem: Problem, context: Context) -> Problem:
-    """Add claims that say, for each node at any depth, that it is converted or why it stays float32."""
+    """Add claims that say, for each node at any depth, that it runs in half or why it stays float32."""
     out_of_range = dict(problem.forced_fp32)
     for precision in sorted({t.precision for t in problem.targets if t.precision}) if context.samples else ():
         out_of_range |= half_precision(problem.model.format).out_of_range(
@@ -42,8 +42,8 @@ def _choose(problem: Problem, context: Context, out_of_range: Mapping[str, str])
             claims += _ask_in_half(problem, context, target, target.precision, choice)
             forced |= choice.forced
     bodies = {
-        node: {name: _choose(body, context, out_of_range) for name, body in held.items()}
-        for node, held in problem.bodies.items()
+        node: {name: _choose(body, context, out_of_range) for name, body in inner.items()}
+        for node, inner in problem.bodies.items()
     }
     return replace(problem.with_claims(claims), forced_fp32=forced, bodies=bodies)
 
@@ -69,7 +69,7 @@ def _ask_in_half(
     ]
     answers = query.ask(units) if model.mixes_precisions else [None] * len(units)
     refusals = {node: answer for unit, answer in zip(units, answers, strict=True) for node in unit}
-    if model.mixes_precisions:  # A device may have a kernel in half precision alone.
+    if model.mixes_precisions:  # A device may have a kernel only in half precision.
         gained = [
             node for node, refusal in refusals.items() if refusal is None and not verdicts[node].accepted
         ]
@@ -80,7 +80,7 @@ def _ask_in_half(
             notes[graph.node_ids[name]] = _stays(reason)
     yield from claims_on_each(target.name, graph, notes)
 
-    # Nodes that a device takes only together also share a precision, or a cast would stand between them.
+    # The nodes of a joint claim share one precision, or a Cast would stand between them.
     joint = [each for each in problem.support.joint if each.claim.device == target.name]
     for each, answer in zip(joint, query.ask([each.nodes for each in joint]), strict=True):
         whole = all(name in choice.wanted for name in each.claim.nodes)

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 def rewrite_refusals(problem: Problem, context: Context) -> Problem:
-    """Try each device's rules on the nodes that it refuses and would otherwise get."""
+    """Try each device's rewrite rules on the nodes that it refuses and would otherwise get."""
     rules = [context.backends.of(target).capabilities.rules for target in problem.targets]
     ops = {rule.op for own in rules for rule in own}
     if not ops or not problem.model.rewritable:
@@ -44,7 +44,7 @@ def rewrite_refusals(problem: Problem, context: Context) -> Problem:
 def try_rewrites(
     problem: Problem, candidates: Mapping[str, Sequence[Rewrite]], context: Context, then: Pass | None = None
 ) -> Problem:
-    """Keep, for each node, the first of its candidates that helps. `then` runs before a trial is judged."""
+    """Apply to each node the first of its candidates that helps. The pass `then` runs on each trial first."""
     left = dict(candidates)
     while rewrites := [each[0] for each in left.values() if each]:
         trial = _applied(problem, [*problem.rewrites, *rewrites])
@@ -74,7 +74,7 @@ def failed_rewrites(problem: Problem, failed: Collection[str]) -> dict[Rewrite, 
 
 
 def without_rewrites(problem: Problem, useless: Mapping[Rewrite, str], context: Context) -> Problem:
-    """Replay the log of rewrites without some, note why they are gone, and ask the devices again."""
+    """Replay the log of rewrites without the `useless` ones, record why, and ask the devices again."""
     kept = [rewrite for rewrite in problem.rewrites if rewrite not in useless]
     return ask_devices(_applied(_with_remarks(problem, useless), kept), context)
 

@@ -1,4 +1,4 @@
-"""Placement under an accuracy bound: measure, blame, keep in float32 or move, and measure again."""
+"""Meets the tolerance: it measures the error, moves the nodes at fault or keeps them float32, and repeats."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ if TYPE_CHECKING:
     from ..verify.error_meter import ErrorMeter, Unit
 
 _ROUNDS = 8
-"""After so many, every suspect is moved at once."""
+"""After this many rounds, the search stops and every suspect is moved at once."""
 _MARGIN = 0.8
-"""The search aims this far below the bound, since other inputs give other errors."""
+"""The search aims at this share of the tolerance, since other inputs give other errors."""
 _SUBGRAPH_PRICE = 0.005
-"""Adding subgraphs counts as moving this share of the work."""
+"""A move that adds subgraphs costs as much as moving this share of all the work."""
 
 
 def meet_tolerance(problem: Problem, context: Context) -> Problem:
@@ -46,8 +46,8 @@ def meet_tolerance(problem: Problem, context: Context) -> Problem:
     moves: list[dict[str, Any]] = list(earlier.get("moves", ()))
     for round_ in itertools.count():
         progress.report("Measuring the error")
-        built = meter.build(plan)
-        plan, errors = built.plan, meter.errors(built)
+        program = meter.build(plan)
+        plan, errors = program.plan, meter.errors(program)
         measured.append(max(errors))
         if measured[-1] <= bound:
             break
@@ -74,8 +74,8 @@ def meet_tolerance(problem: Problem, context: Context) -> Problem:
                 bound * _MARGIN ** (1 + round_),
             )
         problem = plan.problem
-        for guilty, error in blamed:
-            problem = _demoted(problem, plan, guilty, error, moves)
+        for culprits, error in blamed:
+            problem = _demoted(problem, plan, culprits, error, moves)
         plan = solve(problem)
     found = {
         "tolerance": bound,
@@ -101,7 +101,7 @@ def _note(found: Mapping[str, Any]) -> str:
 
 
 def _without_approximations(plan: PlanData, error: float, moves: list[dict[str, Any]]) -> Problem:
-    """Give up all approximate fusions at once: each is a little off, so no search finds them."""
+    """Give up all approximate fusions at once. Each is only a little off, so no search would find them."""
     problem, names = plan.problem, plan.graph.names
     reason = f"it is taken only in a fused GELU, and with those the error was {error:.2g}"
     for device in problem.devices:
@@ -118,7 +118,7 @@ def _without_approximations(plan: PlanData, error: float, moves: list[dict[str, 
 
 
 def _suspects(plan: PlanData, steps: Sequence[Sequence[Unit]]) -> list[list[Unit]]:
-    """Step by step, the units that have a more exact place to go to."""
+    """Return, for each step, the units that could be more exact in float32 or on another device."""
     problem, names = plan.problem, plan.graph.names
     pinned = place(problem).pinned
 
@@ -135,7 +135,7 @@ def _suspects(plan: PlanData, steps: Sequence[Sequence[Unit]]) -> list[list[Unit
 
 def _taken_elsewhere(problem: Problem, unit: Unit, home: str) -> bool:
     others = (problem.verdicts(device) for device in problem.devices if device != home)
-    return any(all(column[node].accepted for node in unit) for column in others)
+    return any(all(verdicts[node].accepted for node in unit) for verdicts in others)
 
 
 def _is_reference(problem: Problem, device: str) -> bool:
@@ -157,7 +157,7 @@ def _search(
 
     graph, units = plan.graph, [unit for step in steps for unit in step]
     work = [sum(operations(graph, node) for node in unit) for unit in units]
-    floor = sum(work) / len(work) / 20  # No node is free to move.
+    floor = sum(work) / len(work) / 20  # Moving a node is never free.
     work = [amount + floor for amount in work]
     borders, tests = {0, *itertools.accumulate(map(len, steps))}, itertools.count(1)
 
@@ -177,7 +177,7 @@ def _search(
 def _demoted(
     problem: Problem, plan: PlanData, units: Sequence[Unit], error: float, moves: list[dict[str, Any]]
 ) -> Problem:
-    """A half node stays on its device in float32 if that can compute so. Any other leaves its device."""
+    """Keep the half-precision units in float32 if their device can, and move the others off their device."""
     names, pinned = problem.graph.names, place(plan.problem).pinned
     nodes = [node for unit in units for node in unit]
     cause = (
@@ -187,8 +187,8 @@ def _demoted(
     changes: dict[tuple[str, bool], list[int]] = {}
     for unit in units:
         home = plan.placements[names[unit[0]]].decision.device
-        if home == HOST:  # It runs whole again, and is judged anew where it lands.
-            problem = replace(problem, bodies={n: held for n, held in problem.bodies.items() if n != unit[0]})
+        if home == HOST:  # The host stops driving it, and it is measured again where it lands.
+            problem = replace(problem, bodies={n: own for n, own in problem.bodies.items() if n != unit[0]})
             continue
         half = any(problem.verdicts(home)[node].half for node in unit)
         elsewhere = _taken_elsewhere(problem, unit, home)

@@ -1,4 +1,4 @@
-"""Takes rewrites back after the plan that they led to has failed."""
+"""Undoes rewrites after the plan that they led to has failed."""
 
 from collections.abc import Mapping
 

@@ -1,1 +1,1 @@
-"""Placement by time: what nodes and hand-overs cost, and the objectives `latency` and `throughput`."""
+"""Places nodes by their times and those of hand-overs, for the objectives `latency` and `throughput`."""

@@ -1,4 +1,4 @@
-"""`objective="latency"`: cuts propose placements, and timing whole plans has the last word."""
+"""Places nodes for the lowest latency: minimum cuts propose placements, and timing whole plans picks one."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from .times import Times, is_stated
 
 _PROPOSALS = 2
 _WORTH_A_SPLIT = 0.95
-"""A plan of more subgraphs must take at most this share of the time, or noise could have chosen it."""
+"""A plan on several devices must take at most this share of one device's time, or noise could pick it."""
 
 
 def for_latency(problem: Problem, times: Times) -> Problem:
@@ -72,7 +72,7 @@ def _cost_model(
         for activation in units.activations
         if activation.readers or activation.returned
     ]
-    # A lost fusion writes and reads its tensor once more. A parted quantised unit runs in float.
+    # A lost fusion writes and reads its tensor once more. A quantised unit that is split runs in float.
     per_byte = 0.0 if any(cost.stated for cost in costs) else min(cost.byte_seconds for cost in costs)
     lost: list[tuple[Sequence[int], float]]
     lost = [(pair, per_byte * graph.types[max(graph.writes[pair[0]])].nbytes) for pair in fusions(graph)]
@@ -94,7 +94,7 @@ def _cost_model(
 
 
 def _placed(problem: Problem, memory: MemoryModel, costs: Sequence[DeviceCosts], labels: Labels) -> Problem:
-    """A unit that may not go where its label says keeps its place by priority."""
+    """Return the problem with `labels` as its preferred devices. A label that is not allowed is ignored."""
     targets, preferred = problem.targets, {}
     for nodes, label, choices in zip(memory.units.members, labels, memory.choices, strict=True):
         for node in nodes if label in choices and label < len(targets) else ():
@@ -112,17 +112,17 @@ def _fastest(candidates: Mapping[str, Problem], times: Times) -> Problem:
         with suppress(MemoryBudgetError):
             if (plan := solve(problem)).steps not in seen:
                 seen.append(plan.steps)
-                entrants[_called(label, plan)] = context.build(plan)
+                entrants[_display_name(label, plan)] = context.build(plan)
     if (bound := times.problem.options.tolerance) is not None:
         meter = ErrorMeter(times.problem, context.build, context.samples, bound)
-        errors = {label: max(meter.errors(built)) for label, built in entrants.items()}
+        errors = {label: max(meter.errors(program)) for label, program in entrants.items()}
         bound = max(bound, min(errors.values()))
-        entrants = {label: built for label, built in entrants.items() if errors[label] <= bound}
+        entrants = {label: program for label, program in entrants.items() if errors[label] <= bound}
     calls = [
-        partial(built.run, [times.sample[name] for name in built.plan.inputs]) for built in entrants.values()
+        partial(each.run, [times.sample[name] for name in each.plan.inputs]) for each in entrants.values()
     ]
     seconds = dict(zip(entrants, map(typical, race(calls)), strict=True))
-    alone = {label for label, built in entrants.items() if len({s.device for s in built.plan.subgraphs}) == 1}
+    alone = {label for label, each in entrants.items() if len({s.device for s in each.plan.subgraphs}) == 1}
     best = min(seconds, key=lambda label: seconds[label] / (1 if label in alone else _WORTH_A_SPLIT))
     timed = ", ".join(
         f"{label} {duration(took)}" for label, took in sorted(seconds.items(), key=lambda pair: pair[1])
@@ -131,7 +131,7 @@ def _fastest(candidates: Mapping[str, Problem], times: Times) -> Problem:
     return problem.with_note(f"Whole plans were timed, and {best} was chosen: {timed}")
 
 
-def _called(label: str, plan: PlanData) -> str:
+def _display_name(label: str, plan: PlanData) -> str:
     devices = {subgraph.device for subgraph in plan.subgraphs}
     if len(devices) == 1:
         return f"{devices.pop()} alone"

@@ -1,4 +1,4 @@
-"""The pass for the objectives other than priority."""
+"""Holds the pass for the objectives other than priority."""
 
 from ...core.problem import Problem
 from ..context import Context
@@ -8,7 +8,7 @@ def place_for_objective(problem: Problem, context: Context) -> Problem:
     """Put the placement that is fastest for the objective into the problem's `preferred`."""
     if problem.options.objective == "priority" or not problem.graph.placed:
         return problem
-    from . import latency, throughput, times  # They load scipy, which no other plan has to wait for.
+    from . import latency, throughput, times  # They load scipy, so other plans skip them.
 
     choose = latency.for_latency if problem.options.objective == "latency" else throughput.for_throughput
     return choose(problem, times.Times(problem, context))

@@ -1,4 +1,4 @@
-"""Timing whole plans against each other, in turns, since the machine's speed drifts."""
+"""Times whole plans against each other. They take turns, since the machine's speed drifts."""
 
 import statistics
 import time
@@ -8,12 +8,12 @@ from typing import Any
 from ...plumbing import progress
 
 _BURST = 3
-"""Calls in a turn. The first pays for cold caches."""
+"""The number of calls in one turn. The first call pays for cold caches."""
 _NAP, _NAPS = 0.004, 25
 
 
 def _settle() -> None:
-    """Wait for idle threads. ONNX Runtime's spin on after a call, and would slow the next in turn."""
+    """Wait until all threads are idle. ONNX Runtime's keep spinning after a call, and would slow the next."""
     for _ in range(_NAPS):
         start = time.process_time()
         time.sleep(_NAP)
@@ -22,9 +22,7 @@ def _settle() -> None:
 
 
 def race(calls: Sequence[Callable[[], Any]], seconds: float = 1.0, most: int = 30) -> list[list[float]]:
-    """For each call its time in each round: 3 to `most` rounds, and about `seconds` for each if that
-    allows.
-    """
+    """Return each call's time in each of 3 to `most` rounds. Aim for about `seconds` in all for each call."""
     times: list[list[float]] = [[] for _ in calls]
     for call in calls:
         call()

@@ -1,4 +1,4 @@
-"""A device's launch time, bandwidth and speed, from three tiny models."""
+"""Measures a device's launch time, bandwidth and speed with three tiny models."""
 
 import time
 from collections.abc import Callable
@@ -17,7 +17,7 @@ _measured: WeakKeyDictionary[Backend, dict[str, float]] = WeakKeyDictionary()
 
 
 def quickest(call: Callable[[], Any], times: int) -> float:
-    """Seconds. Noise only adds, so the least is the best estimate."""
+    """Return the shortest time of some calls, in seconds. Since noise only adds, it is the best estimate."""
     found = []
     for _ in range(times):
         start = time.perf_counter()
@@ -27,7 +27,7 @@ def quickest(call: Callable[[], Any], times: int) -> float:
 
 
 def rates(backend: Backend) -> dict[str, float]:
-    """Fields of `Costs`. Measured once in a process."""
+    """Return a backend's rates, named as the fields of `Costs`. Each backend is measured only once."""
     if backend not in _measured:
         progress.report(f"Probing {backend.capabilities.name}")
         launch = _seconds(backend, "Relu", 1) or 1e-4

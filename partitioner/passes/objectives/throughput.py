@@ -1,4 +1,4 @@
-"""`objective="throughput"`: each device is a stage, and the slowest stage is as fast as can be found."""
+"""Places nodes for the highest throughput: each device is a stage, and the slowest stage is minimised."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ...plumbing.text import duration
 from .times import Times, is_stated
 
 _NOISE = 0.05
-"""Of times that were measured."""
+"""The relative noise that is assumed in measured times."""
 
 
 def for_throughput(problem: Problem, times: Times) -> Problem:

@@ -1,4 +1,4 @@
-"""What each device takes for each node, for a byte and for a launch: stated, profiled or probed."""
+"""Finds each device's time for each node, for a byte and for a launch: stated, measured or estimated."""
 
 from __future__ import annotations
 
@@ -33,18 +33,18 @@ from ..context import Context
 from .rates import quickest, rates
 
 _PROFILED_UP_TO = 2**30
-"""Bytes of weights. A larger model is estimated from its shapes, since planning must not load it."""
+"""Above so many bytes of weights, times are estimated from shapes, since planning must not load the model."""
 _DECORATION = re.compile(r"(_token_\d+|_nchwc|/sink_port_\d+|/WithoutBiases)+$")
 
 
 def is_stated(target: Target) -> bool:
-    """Whether a profile gives the times of its nodes, so that the device is not timed."""
+    """Tell whether a device's profile states the times of its nodes, so that the device is not timed."""
     costs = target.costs
     return costs is not None and (costs.flops is not None or costs.node is not None or bool(costs.ops))
 
 
 class Times:
-    """For one model, on its first sample or on generated inputs."""
+    """Finds the devices' times for one model, on its first sample or on generated inputs."""
 
     def __init__(self, problem: Problem, context: Context) -> None:
         self.problem, self.context = problem, context
@@ -64,7 +64,7 @@ class Times:
 
     @cached_property
     def types(self) -> list[ValueType]:
-        """The graph's, with open dimensions as they are on the sample."""
+        """The types of the graph's values. Open dimensions have their sizes on the sample, if that is run."""
         graph, types = self._graph, list(self._graph.types)
         open_ = [
             v
@@ -82,7 +82,7 @@ class Times:
         return [operations(self._graph, node, self.types) for node in range(len(self._graph))]
 
     def of(self, target: Target) -> DeviceCosts:
-        """`node_seconds` has an entry for each node of the graph."""
+        """Return a device's costs. Their `node_seconds` has an entry for each node of the graph."""
         stated = target.costs or Costs()
         if is_stated(target):
             costs, measured = stated, {}
@@ -115,7 +115,7 @@ class Times:
         return found
 
     def _profile(self, target: Target, costs: Costs) -> dict[int, float]:
-        """Devices that differ in name alone share one measurement, so that noise does not part them."""
+        """Return measured node times. Devices that differ only in name share them, so noise favours none."""
         accepted = [verdict.accepted for verdict in self.problem.verdicts(target.name)]
         key = repr((target.backend_name, target.options, target.precision, accepted))
 
@@ -144,7 +144,7 @@ class Times:
         return found
 
     def _evened(self, seconds: Mapping[int, float]) -> dict[int, float]:
-        """Nodes that look alike get their median, or cuts would chase the profiler's noise."""
+        """Give nodes that look alike their median time, so that cuts do not follow the profiler's noise."""
         graph = self._graph
         alike: dict[Any, list[int]] = {}
         for node in (node for node, amount in seconds.items() if amount):
@@ -158,7 +158,7 @@ class Times:
     def _step_times(
         self, extractor: SubmodelExtractor, step: Subgraph, values: Mapping[str, Any], launch: float
     ) -> list[tuple[int, float]]:
-        """The profiler's shares of the measured time. What it does not name is spread by work."""
+        """Time a subgraph, and share that among its nodes as the profiler reports, or else by their work."""
         graph, nodes = self._graph, extractor.nodes(step)
         part = extractor.part(step.device, nodes)
         options = CompileOptions(chained=True, profile=True, half=extractor.options(step).half)
