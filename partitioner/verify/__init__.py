@@ -1,1 +1,1 @@
-"""Compares a plan's results with those of the unsplit model."""
+"""Compares a plan's results with those of the reference, which is the unsplit model."""

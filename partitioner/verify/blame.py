@@ -1,4 +1,4 @@
-"""Finding the stretches of a model that cause its error, by testing groups of nodes."""
+"""Finds the ranges of nodes that cause a model's error, by measuring the error of ever smaller ranges."""
 
 from __future__ import annotations
 
@@ -14,19 +14,19 @@ _DIFFUSE_PARTS = 16
 
 @dataclass(frozen=True)
 class Stretch:
-    """Units `start` to `end`, and the error that they cause alone."""
+    """The range of units from `start` up to `end`, and the error that they cause on their own."""
 
     start: int
     end: int
     error: float
     stands_out: bool = True
-    """Its error is well above that of the other half of its parent."""
+    """Whether its error is well above that of the other half of the range that it was split from."""
     whole: bool = False
-    """No part of it shows the error."""
+    """Whether only the whole range shows the error, so that it is not split any further."""
 
 
 def combined(stretches: Iterable[Stretch]) -> float:
-    """Independent errors add like noise."""
+    """Return the total error of some ranges, assuming that their errors add like independent noise."""
     return math.hypot(*(stretch.error for stretch in stretches))
 
 
@@ -37,10 +37,10 @@ def blame(
     error: float,
     goal: float,
 ) -> list[Stretch]:
-    """Stretches of little work without which the others' error is estimated to be under `goal`.
+    """Return ranges of little work to move, so that the estimated error of the rest is under `goal`.
 
-    `effect(start, end)` measures a stretch, and `price` is what moving it costs beside its work. A lone
-    culprit takes 2 log n measurements. The result is never empty.
+    `effect(start, end)` measures the error of a range, and `price` is what moving it costs beside its work.
+    Finding a single culprit takes 2 log n measurements. The result is never empty.
     """
     total = sum(work)
     stretches = [Stretch(0, len(work), min(error, _HUGE))]
@@ -64,7 +64,7 @@ def blame(
 
 
 def _cheapest(stretches: Sequence[Stretch], cost: Callable[[Stretch], float], goal: float) -> list[Stretch]:
-    """Greedily, by error for each unit of cost. Then the costly ones that are not needed are put back."""
+    """Pick ranges greedily by error per cost, and then put back the costly ones that are not needed."""
     left = sorted(stretches, key=lambda stretch: stretch.error**2 / cost(stretch))
     chosen = [left.pop()]
     while left and combined(left) > goal:
@@ -85,7 +85,7 @@ def _halves(parent: Stretch, effect: Callable[[int, int], float]) -> list[Stretc
     ]
     if combined(halves) >= parent.error / 4:
         return halves
-    # The error needs both halves, as in a faulty fusion: find the shortest stretch that still shows it.
+    # The error needs both halves, as in a faulty fusion: find the shortest range that still shows it.
     least = parent.error / 4
     low = start + bisect_left(range(start + 1, middle), True, key=lambda at: effect(at, end) < least)
     high = middle + 1 + bisect_left(range(middle + 1, end), True, key=lambda at: effect(low, at) >= least)

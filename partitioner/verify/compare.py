@@ -1,4 +1,4 @@
-"""The error of a run against the unsplit model, with near ties excused."""
+"""Measures the error of a run against the reference, without counting near ties."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,11 +16,11 @@ from .ties import choosers, chosen_axis, near_tie
 @dataclass(frozen=True)
 class Comparison:
     errors: Mapping[str, float]
-    """For each output of the model."""
+    """The error of each output of the model."""
     ties: tuple[str, ...]
-    """The nodes that chose otherwise than the reference, by a near tie."""
+    """The nodes that chose differently from the reference in a near tie."""
     followed: Mapping[str, Any]
-    """What the reference was given: the inputs, and the results of the nodes in `ties`."""
+    """The values that the reference was given: the inputs, and the results of the nodes in `ties`."""
 
     @property
     def error(self) -> float:
@@ -30,11 +30,11 @@ class Comparison:
 def compare(
     reference: Reference, inputs: Mapping[str, Any], got: Mapping[str, Any], tolerance: float
 ) -> Comparison:
-    """Hold the values in `got` against the reference's on `inputs`, at the outputs of the model.
+    """Compare the values in `got` with the reference's on `inputs`, at the outputs of the model.
 
-    Where `got` holds one of `ties.choices` and it differs by a near tie, the reference follows that
-    choice, so that the error left is the real one. Where `got` holds intermediate values in place of
-    outputs, the reference finishes the model from them. Costs one run, and one more for each tie.
+    Where `got` holds one of `ties.choices` and it differs by a near tie, the reference follows that choice,
+    so that the error left is the real one. Where `got` holds intermediate values in place of outputs, the
+    reference finishes the model from them. This costs one run, and one more for each tie.
     """
     graph = reference.graph
     outputs = [graph.value_names[value] for value in graph.outputs]
@@ -62,7 +62,7 @@ def compare(
 def _tied_results(
     graph: Graph, node: int, name: str, choice: np.ndarray, expected: Mapping[str, Any], tolerance: float
 ) -> dict[str, Any]:
-    """What the reference's node would write had it made `choice`. Empty unless that is a near tie."""
+    """Return what the reference's node would write had it made `choice`, or {} unless that is a near tie."""
     if np.array_equal(choice, expected[name]):
         return {}
     op, attributes = graph.ops[node], graph.attributes(node)

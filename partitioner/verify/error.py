@@ -1,4 +1,4 @@
-"""The one measure of error that tolerances, verification and benchmarks share."""
+"""Defines the one measure of error that tolerances, verification and benchmarks share."""
 
 import math
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ ROUNDING = 1e-5
 
 
 def relative_error(got: Any, reference: Any) -> float:
-    """`max|got - reference| / max|reference|`, or the plain difference where the reference is all zero.
+    """Return `max|got - reference| / max|reference|`, or the plain difference if the reference is all zero.
 
     Another type or shape, a NaN or infinity in another place, or an unequal integer, bool or string is
     an infinite error. Lists and mappings, of outputs or as values, give their largest error.

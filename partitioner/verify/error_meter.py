@@ -1,4 +1,4 @@
-"""The error of whole plans, and of plans in which only some nodes are on their devices."""
+"""Measures the error of whole plans, and of plans in which only some nodes run on their devices."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ from .ties import choices
 
 Unit = Sequence[int]
 Build = Callable[[PlanData, Sequence[str]], CompiledProgram]
-"""Compiles a plan, with any fallback, so that it also gives the named values."""
+"""A function that compiles a plan, with any fallback, so that it also outputs the named values."""
 
 _REFERENCE = "the reference"
 _YES, _NO = Verdict(True, "it takes what is left"), Verdict(False, "it is not under test")
@@ -48,7 +48,7 @@ class ErrorMeter:
         self.reference = Reference(_without_rules(problem))
         self.samples, self.tolerance, self._build = samples, tolerance, build
         self.random_values = random_values(self.reference, samples[0])
-        """The values of random nodes. The reference is handed those of each run."""
+        """The names of the values that random nodes write. The reference is given those of each run."""
         self._recent: deque[CompiledProgram] = deque(maxlen=3)
 
     def build(self, plan: PlanData, also: Sequence[str] = ()) -> CompiledProgram:
@@ -57,14 +57,14 @@ class ErrorMeter:
         return self._recent[-1]
 
     def run(
-        self, built: CompiledProgram, sample: Mapping[str, Any], also: Collection[str] = ()
+        self, program: CompiledProgram, sample: Mapping[str, Any], also: Collection[str] = ()
     ) -> dict[str, Any]:
-        """Run a plan, and return its outputs, its choices, its random values and `also`, by name."""
+        """Run a plan, and return by name its outputs, its chosen indices, its random values and `also`."""
         wanted = dict.fromkeys([*choices(self.reference.graph), *self.random_values, *also])
-        if extra := [name for name in wanted if name not in built.plan.outputs]:
-            built = self.build(built.plan, extra)
-        plan = built.plan
-        results = built.run([sample[name] for name in plan.inputs])
+        if extra := [name for name in wanted if name not in program.plan.outputs]:
+            program = self.build(program.plan, extra)
+        plan = program.plan
+        results = program.run([sample[name] for name in plan.inputs])
         return {
             name: _as_declared(plan.graph, name, value)
             for name, value in zip(plan.outputs, results, strict=True)
@@ -78,12 +78,12 @@ class ErrorMeter:
             self.tolerance,
         )
 
-    def errors(self, built: CompiledProgram) -> list[float]:
-        """One for each sample."""
-        return [self.compare(sample, self.run(built, sample)).error for sample in self.samples]
+    def errors(self, program: CompiledProgram) -> list[float]:
+        """Return the error of a program on each sample."""
+        return [self.compare(sample, self.run(program, sample)).error for sample in self.samples]
 
     def effect(self, plan: PlanData, units: Sequence[Unit], sample: Mapping[str, Any]) -> float:
-        """The error of the outputs if only `units` run as planned, and the reference does the rest."""
+        """Return the error of the outputs if only `units` run as planned, and the reference does the rest."""
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", PartitionerWarning)
             try:
@@ -92,7 +92,7 @@ class ErrorMeter:
                 return math.inf
 
     def wrong_rules(self, plan: PlanData, sample: Mapping[str, Any], bound: float) -> list[Rewrite]:
-        """Return the rewrites that change a result even on the reference, if that breaks the bound."""
+        """Return the rewrites that change a result even on the reference, if they exceed `bound` together."""
         rewrites = {each.node: each for each in plan.problem.rewrites if each.replacement is not None}
         if not rewrites or self.effect(plan, [], sample) <= bound:
             return []
@@ -108,14 +108,14 @@ class ErrorMeter:
 
     def _only(self, plan: PlanData, units: Sequence[Unit]) -> PlanData:
         problem, graph, capabilities = plan.problem, plan.graph, self.reference.backend.capabilities
-        homes = {node: plan.placements[graph.names[node]].decision.device for unit in units for node in unit}
+        device_of = {n: plan.placements[graph.names[n]].decision.device for unit in units for n in unit}
         claims = [Claim(_REFERENCE, tuple(graph.names), _YES)]
         for device in problem.devices:
             verdicts = problem.verdicts(device)
-            changed = {node: _NO for node in graph.placed if homes.get(node) != device}
+            changed = {node: _NO for node in graph.placed if device_of.get(node) != device}
             changed |= {
                 n: replace(verdicts[n], last_resort=False)
-                for n in homes
+                for n in device_of
                 if n not in changed and verdicts[n].last_resort
             }
             claims += claims_on_each(device, graph, changed)
@@ -128,11 +128,11 @@ class ErrorMeter:
                 options=Options(),
                 original=None,
                 preferred={
-                    n: Decision(home, Cause.PIN, "it is under test")
-                    for n, home in homes.items()
-                    if home != HOST
+                    n: Decision(owner, Cause.PIN, "it is under test")
+                    for n, owner in device_of.items()
+                    if owner != HOST
                 },
-                bodies={node: held for node, held in problem.bodies.items() if homes.get(node) == HOST},
+                bodies={node: own for node, own in problem.bodies.items() if device_of.get(node) == HOST},
             )
         )
 
@@ -146,13 +146,13 @@ def _without_rules(problem: Problem) -> Model:
 
 
 def _as_declared(graph: Graph, name: str, value: Any) -> Any:
-    """Return a value that crossed in half precision in the model's own type."""
+    """Convert a value that crossed a cut in half precision back to the model's own type."""
     halved = graph.types[graph.value_ids[name]].dtype == "float32" and isinstance(value, np.ndarray)
     return value.astype(np.float32, copy=False) if halved else value
 
 
 def units_in_run_order(plan: PlanData) -> list[list[Unit]]:
-    """For each step, the pieces that it can be cut into."""
+    """Return, for each step, its units: the nodes and groups of nodes that it can be cut into."""
     extractor = SubmodelExtractor(plan)
     ids = extractor.graph.node_ids
     return [

@@ -1,4 +1,4 @@
-"""Random nodes. No two devices draw alike, so the reference is handed the plan's draws."""
+"""Finds random nodes. No two devices give the same random values, so the reference is given the plan's."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,23 +12,23 @@ _WITH_BODIES = frozenset({"If", "Loop", "Scan", "SequenceMap", "TensorIterator"}
 
 
 def random_nodes(reference: Reference, inputs: Mapping[str, Any]) -> list[int]:
-    """The nodes that draw. One with a body, or a Dropout that may train, counts if two runs of it differ."""
+    """Return the random nodes. One with a body, or a Dropout that may train, counts if two runs differ."""
     graph = reference.graph
     return [
         node
         for node in graph.placed
-        if graph.ops[node] in RANDOM_OPS or (_may_draw(reference, node) and _varies(reference, inputs, node))
+        if graph.ops[node] in RANDOM_OPS or (_may_vary(reference, node) and _varies(reference, inputs, node))
     ]
 
 
 def random_values(reference: Reference, inputs: Mapping[str, Any]) -> list[str]:
-    """The values that random nodes write. Read them out of a run, and add them to the reference's inputs."""
+    """Return the names of the values that random nodes write, to pass from a run to the reference."""
     graph = reference.graph
     nodes = random_nodes(reference, inputs)
     return [graph.value_names[value] for node in nodes for value in graph.writes[node] if value != ABSENT]
 
 
-def _may_draw(reference: Reference, node: int) -> bool:
+def _may_vary(reference: Reference, node: int) -> bool:
     graph = reference.graph
     if graph.ops[node] == "Dropout" and len(graph.reads[node]) > 2 and graph.reads[node][2] != ABSENT:
         training = graph.small_constant(graph.reads[node][2])

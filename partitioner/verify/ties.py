@@ -1,4 +1,4 @@
-"""Near ties: a device may choose otherwise than the reference, and be as right."""
+"""Recognises near ties, in which a device chooses differently from the reference and is just as right."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,14 +8,14 @@ import numpy as np
 from affinity.graph import ABSENT, Graph
 
 _CHOICE_AT = {"TopK": 1, "ArgMax": 0, "ArgMin": 0, "NonMaxSuppression": 0}
-"""For each op that chooses, the output that holds its indices."""
+"""For each op that chooses among scores, the position of the output that holds the chosen indices."""
 
 _MASK = 1e4
 """Scores this large that were not chosen are masks, and say nothing about the scale of the others."""
 
 
 def choosers(graph: Graph) -> dict[str, int]:
-    """The name of each value that holds chosen indices, with the node that chooses, in run order."""
+    """Map the name of each value that holds chosen indices to the node that chooses them, in run order."""
     found = {}
     for node in graph.placed:
         position = _CHOICE_AT.get(graph.ops[node])
@@ -26,7 +26,7 @@ def choosers(graph: Graph) -> dict[str, int]:
 
 
 def choices(graph: Graph) -> list[str]:
-    """The values to read out of a run, beside its outputs, for `compare` to tell ties from faults."""
+    """Return the names of the chosen indices, which `compare` needs from a run to tell ties from faults."""
     return list(choosers(graph))
 
 
@@ -38,7 +38,7 @@ def near_tie(
     got: np.ndarray,
     tolerance: float,
 ) -> bool:
-    """Whether `got` is a right choice for operands that differ from these by a relative `tolerance`."""
+    """Tell whether `got` is a right choice for operands that differ from these by a relative `tolerance`."""
     if op == "NonMaxSuppression":
         return _suppression_holds(attributes, operands, got, tolerance)
     scores, axis = np.asarray(operands[0]), chosen_axis(op, attributes)
@@ -69,13 +69,13 @@ def _scale(scores: np.ndarray, chosen: np.ndarray) -> float:
 def _suppression_holds(
     attributes: Mapping[str, Any], operands: Sequence[Any], got: np.ndarray, tolerance: float
 ) -> bool:
-    """Replay the greedy suppression along the device's picks, allowing each doubt to fall either way."""
+    """Tell whether NonMaxSuppression could pick `got`, if each close comparison may fall either way."""
     boxes, scores = operands[:2]
     most, overlap, floor = (*operands[2:], None, None, None)[:3]
     most, overlap = int(_scalar(most, 0)), _scalar(overlap, 0)
     floor, slack = _scalar(floor, -np.inf), tolerance * _scale(scores, scores[:0])
     centred = attributes.get("center_point_box") or str(attributes.get("box_encoding")).lower() == "center"
-    picks = got[got[:, 0] >= 0]  # OpenVINO pads with rows of -1
+    picks = got[got[:, 0] >= 0]  # OpenVINO pads with rows of -1.
     if (picks < 0).any() or (picks >= scores.shape).any():
         return False
     for batch, kind in np.ndindex(*scores.shape[:2]):
@@ -106,7 +106,7 @@ def _corners(boxes: np.ndarray, centred: bool) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _overlaps(corners: tuple[np.ndarray, np.ndarray], box: int) -> np.ndarray:
-    """Intersection over union of every box with one."""
+    """Return the intersection over union of each box with the box at index `box`."""
     low, high = corners
     shared = (np.minimum(high, high[box]) - np.maximum(low, low[box])).clip(min=0).prod(axis=1)
     areas = (high - low).prod(axis=1)
