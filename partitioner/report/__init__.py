@@ -1,1 +1,1 @@
-"""Where each node went, why, and where the numbers go wrong."""
+"""Reports where each node went and why, and where a plan's results go wrong."""

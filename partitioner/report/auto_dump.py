@@ -1,4 +1,4 @@
-"""`PARTITIONER_DUMP=folder`: a dump of each plan that is made or compiled, and of each failure to do so."""
+"""Dumps each plan that is made or compiled, and each failure to do so, if `PARTITIONER_DUMP` is set."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ VARIABLE = "PARTITIONER_DUMP"
 
 @dataclass
 class Watch:
-    """How far the watched work has come."""
+    """The driver and the latest plan of a watched block. The block updates them as it goes."""
 
     driver: Driver
     plan: PlanData | None
@@ -24,7 +24,7 @@ class Watch:
 
 @contextmanager
 def watching(driver: Driver, plan: PlanData | None = None) -> Iterator[Watch]:
-    """Dump what the block leaves in the watch, unless that is `plan` and all went well."""
+    """Dump the watch's plan after the block, if the block failed or put a new plan there."""
     watch = Watch(driver, plan)
     try:
         yield watch

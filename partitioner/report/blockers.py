@@ -1,4 +1,4 @@
-"""Which refusals cost the most subgraphs: each group is planned again as if it were supported."""
+"""Finds the refusals that cost the most subgraphs, by planning again as if each group were accepted."""
 
 from __future__ import annotations
 
@@ -16,21 +16,23 @@ from ..plumbing.text import count
 from .fallbacks import Refused, refused_groups
 
 MOST_TRIED = 25
-"""Groups, the largest first. Each costs one linear pass."""
+"""Only this many groups are tried, the largest first. Each takes linear time."""
 _SUPPOSED = Verdict(True, "supposed")
 
 
 @dataclass(frozen=True)
 class Blocker:
+    """A group of nodes that a device refuses for one reason, with the subgraphs that this costs."""
+
     label: str
-    """`Pad (mode=reflect)`."""
+    """The op with its telling attributes, such as `Pad (mode=reflect)`."""
     device: str
     cause: Cause
     reason: str
     nodes: Sequence[str]
     before: int
     after: int | None
-    """Subgraphs if the device took these nodes. None if that was not tried."""
+    """The number of subgraphs if the device accepted these nodes, or None if that is not known."""
 
     def __str__(self) -> str:
         line = f"{self.label}, {count(len(self.nodes), 'node')} on {self.device}"
@@ -42,7 +44,7 @@ class Blocker:
 
 
 def blockers(plan: PlanData) -> list[Blocker]:
-    """The most subgraphs saved first, then the most nodes."""
+    """Return a plan's blockers, sorted by the most subgraphs saved and then by the most nodes."""
     groups, found, before = refused_groups(plan), [], len(plan.subgraphs)
     for number, group in enumerate(groups):
         progress.report("Ranking blockers", number, len(groups))
@@ -78,11 +80,11 @@ def _subgraphs(problem: Problem) -> int:
 
 
 def _label(plan: PlanData, group: Refused) -> str:
-    """The op, with the attributes that set these nodes apart from those that the device takes."""
+    """Return the op, with the attributes that set these nodes apart from those that the device accepts."""
     part = next(part for part in plan.walk() if group.nodes[0] in part.placements)
-    graph, column = part.graph, part.problem.verdicts(group.device)
+    graph, verdicts = part.graph, part.problem.verdicts(group.device)
     own = [graph.attributes(graph.node_ids[name]) for name in group.nodes[:20] if name in part.placements]
-    taken = [node for node in graph.placed if graph.ops[node] == group.op and column[node].accepted][:20]
+    taken = [node for node in graph.placed if graph.ops[node] == group.op and verdicts[node].accepted][:20]
     others = [graph.attributes(node) for node in taken]
     target = part.problem.target(group.device)
     limited = target.limits.limited_attributes(group.op) if group.cause is Cause.PROFILE else []

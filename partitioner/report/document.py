@@ -1,4 +1,4 @@
-"""A plan and what was found about it, as the JSON of docs/formats.md."""
+"""Turns a plan and the findings about it into the JSON that docs/formats.md describes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A plan in Graphviz's DOT language."""
+"""Draws a plan in Graphviz's DOT language."""
 
 from affinity.graph import ABSENT
 
@@ -9,21 +9,21 @@ from .picture import colour_of, edges
 from .summary import shortened
 
 _NAME_SHOWN = 200
-"""Graphviz refuses very long strings."""
+"""The most characters that a line shows, since Graphviz refuses very long strings."""
 
 
 def affinity_dot(plan: PlanData) -> str:
-    """Every placed node, in its device's colour, with its reason as the tooltip. Transfers are bold."""
+    """Draw each placed node in its device's colour, with its reason as the tooltip. Transfers are bold."""
     return _nodes_dot(plan, clustered=False)
 
 
 def clusters_dot(plan: PlanData) -> str:
-    """As `affinity_dot`, with a frame around the nodes of each subgraph."""
+    """Draw the same as `affinity_dot`, with a frame around the nodes of each subgraph."""
     return _nodes_dot(plan, clustered=True)
 
 
 def subgraphs_dot(plan: PlanData) -> str:
-    """One box for each subgraph, and the bytes between them. A dashed edge stays on its device."""
+    """Draw a box for each subgraph, and the bytes between them. A dashed edge stays on one device."""
     overview = overview_of(plan)
     lines = []
     for site in overview.sites:
@@ -90,7 +90,7 @@ def _filled(plan: PlanData, device: str) -> str:
 
 
 def _text(*lines: str) -> str:
-    """A quoted string that Graphviz shows as it is. It would read `\\N` and `&lt;` as codes."""
+    """Quote lines so that Graphviz shows them as they are. It would read `\\N` and `&lt;` as codes."""
     escaped = (
         shortened(printable(line), _NAME_SHOWN)
         .replace("\\", "\\\\")

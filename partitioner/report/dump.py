@@ -1,4 +1,4 @@
-"""Writing all that is known of a plan into one folder. No file is named after anything in the model."""
+"""Writes the dump, a folder with all that is known of a plan. No file name is taken from the model."""
 
 from __future__ import annotations
 
@@ -43,6 +43,7 @@ def dump(plan: PlanData, driver: Driver, folder: str | os.PathLike[str], inputs:
 
 
 def examine(plan: PlanData, driver: Driver, inputs: Any, folder: str | os.PathLike[str]) -> Findings:
+    """Gather a plan's findings. With `inputs`, also time and verify it. A culprit goes to `folder`."""
     if Path(folder).exists() and not Path(folder).is_dir():
         raise OptionError(f"{os.fspath(folder)!r} is a file. Name a folder for the dump.")
     if inputs is None:
@@ -84,7 +85,7 @@ def _write_submodels(findings: Findings, folder: Path) -> dict[int, str]:
 
 
 def dump_next(folder: str, plan: PlanData | None, driver: Driver, failure: PartitionerError | None) -> None:
-    """A process's first model goes into `folder`, and later ones into `folder/2`, `folder/3` and so on."""
+    """Dump a process's first model into `folder`, and later ones into `folder/2`, `folder/3` and so on."""
     plan = plan or _unsolved(failure and failure.problem)
     known = _folders.setdefault(plan.problem.original or plan.model, {}) if plan.problem else {}
     if folder not in known:
@@ -95,15 +96,15 @@ def dump_next(folder: str, plan: PlanData | None, driver: Driver, failure: Parti
 
 
 def _unsolved(problem: Any) -> PlanData:
-    """No steps, and the verdicts if planning came that far."""
+    """Return a plan without steps for a failed problem. It has the verdicts if planning came that far."""
     blank = PlanData((), (), {}, (), (), {}, {}, {}, {}, (), "fewest", "priority", 0, (), {}, problem)
     if problem is None:
         return blank
-    graph, columns, placements = problem.graph, problem.support.verdicts, {}
+    graph, by_device, placements = problem.graph, problem.support.verdicts, {}
     for node in graph.placed:
-        able = supporting_devices(columns, [node])
+        able = supporting_devices(by_device, [node])
         decision = Decision(problem.targets[able[0]].name if able else "", Cause.SUPPORT, "planning failed")
-        verdicts = tuple(column[node] for column in columns)
+        verdicts = tuple(on_device[node] for on_device in by_device)
         placements[graph.names[node]] = Placement(graph.ops[node], graph.origins[node], decision, verdicts)
     inputs, outputs = graph.names_of(graph.inputs), graph.names_of(graph.outputs)
     return replace(

@@ -1,4 +1,4 @@
-"""Why a node is where it is, and why a subgraph stands alone."""
+"""Explains why a node is on its device, and why a subgraph is not merged with another."""
 
 import re
 from collections import Counter
@@ -17,10 +17,10 @@ _PARTS_SHOWN = 5
 
 
 def explain(plan: PlanData, node: str | int | Subgraph) -> str:
-    """Each device's verdict on a node and what decided; or, for a subgraph, what keeps it from merging.
+    """Describe each device's verdict on a node and what decided, or what keeps a subgraph from merging.
 
-    A node goes by the user's name for it, also if it was folded, inlined or lowered. A subgraph is one
-    of `plan.subgraphs`, its index there, or that index as text if no node has such a name.
+    Give a node by the user's name for it, even if it was folded, inlined or lowered. Give a subgraph as one
+    of `plan.subgraphs`, as its index there, or as that index in text if no node has such a name.
     """
     overview = overview_of(plan)
     if isinstance(node, str) and (lines := _by_name(plan, overview, node)):
@@ -29,17 +29,17 @@ def explain(plan: PlanData, node: str | int | Subgraph) -> str:
 
 
 def all_outcomes(plan: PlanData) -> dict[str, NodeOutcome]:
-    """What became of the nodes that no device runs as they stand, at any depth."""
+    """Return what became of each node, at any depth, that no device runs in its original form."""
     return {name: outcome for part in plan.walk() for name, outcome in part.outcomes.items()}
 
 
 def became(outcome: NodeOutcome) -> str:
-    """`was folded: it is computed from constants.`"""
+    """Describe a node's outcome, such as `was folded: it is computed from constants.`"""
     return f"{'is' if outcome.kind == 'unused' else 'was'} {outcome.kind}: {sentence(outcome.reason)}"
 
 
 def answer(verdict: Verdict) -> str:
-    """A verdict in a word or two."""
+    """Describe a verdict in a word or two."""
     if not verdict.accepted:
         return "refuses" if verdict.cause is Cause.SUPPORT else f"refuses ({verdict.cause})"
     return "last resort" if verdict.last_resort else "accepts"
@@ -71,11 +71,11 @@ def _by_name(plan: PlanData, overview: Overview, name: str) -> list[str]:
 
 
 def _holder(plan: PlanData, name: str) -> str | None:
-    """The innermost placed node whose bodies hold a node of this name."""
+    """Return the innermost placed node whose bodies hold a node of this name, if there is one."""
     for part in reversed(list(plan.walk())):
         graph = part.graph
-        for node, held in graph.nested.items():
-            if any(inner == name for inner, _ in held):
+        for node, nested in graph.nested.items():
+            if any(inner == name for inner, _ in nested):
                 return graph.names[node]
     return None
 
@@ -98,7 +98,7 @@ def _placed(plan: PlanData, overview: Overview, name: str, placement: Placement)
 
 
 def _parts(plan: PlanData, overview: Overview, name: str, parts: dict[str, Placement]) -> list[str]:
-    """Where the nodes that came from one went. Those that missed the first device are told in full."""
+    """Describe where the nodes made from one node went, in detail for some that missed the first device."""
     devices = Counter(placement.decision.device for placement in parts.values())
     spread = ", ".join(f"{nodes:,} on {device}" for device, nodes in devices.items())
     lines = [f"{count(len(parts), 'node')} came from {name!r}: {spread}."]
@@ -149,5 +149,5 @@ def _subgraph(overview: Overview, site: Site) -> list[str]:
 
 
 def sentence(text: str) -> str:
-    """`text` on one line, with one full stop."""
+    """Return `text` on one line, ending in exactly one full stop."""
     return f"{' '.join(text.split()).rstrip('.')}."

@@ -1,4 +1,4 @@
-"""The nodes that are not on the first device, in groups that share a reason."""
+"""Groups the nodes that are not on the first device by the reason for that."""
 
 import re
 from collections import Counter
@@ -20,13 +20,13 @@ class Refused:
     op: str
     cause: Cause
     reason: str
-    """As given for the first node. The others differ at most in their names and shapes."""
+    """The reason for the first node. Those for the others differ at most in names and shapes."""
     nodes: list[str] = field(default_factory=list)
 
 
 @dataclass
 class Moved:
-    """Nodes that an earlier device would take, and that something else sent to `device`."""
+    """Nodes that an earlier device accepts, and that went to `device` for another cause, such as a pin."""
 
     device: str
     cause: Cause
@@ -35,7 +35,7 @@ class Moved:
 
 
 def refused_groups(plan: PlanData) -> list[Refused]:
-    """Largest first. A node that two devices refused is in a group of each."""
+    """Return the groups of refused nodes, largest first. A node that two devices refused is in two groups."""
     groups: dict[tuple[str, ...], Refused] = {}
     for part in plan.walk():
         for name, placement in part.placements.items():
@@ -50,7 +50,7 @@ def refused_groups(plan: PlanData) -> list[Refused]:
 
 
 def moved_groups(plan: PlanData) -> list[Moved]:
-    """Largest first. Pins are told apart; other causes are one group for each device."""
+    """Return the groups of moved nodes, largest first: one for each pin, or else each device and cause."""
     groups: dict[tuple[str, ...], Moved] = {}
     for part in plan.walk():
         for name, placement in part.placements.items():
@@ -66,7 +66,7 @@ def moved_groups(plan: PlanData) -> list[Moved]:
 
 
 def why_idle(plan: PlanData, device: str) -> str:
-    """Why a device got no node."""
+    """Explain why a device got no node."""
     refusals: Counter[str] = Counter()
     winners: Counter[tuple[str, str]] = Counter()
     for part in plan.walk():
@@ -94,6 +94,6 @@ def why_idle(plan: PlanData, device: str) -> str:
 
 
 def _rank(plan: PlanData, placement: Placement) -> int:
-    """How many devices come before the node's own. All do, if it has none."""
+    """Return how many devices come before the node's own. If it has none, all of them do."""
     ranks = (rank for rank, device in enumerate(plan.devices) if device.name == placement.decision.device)
     return next(ranks, len(plan.devices))

@@ -1,4 +1,4 @@
-"""All that a dump tells about a plan, gathered once for the JSON and the report."""
+"""The findings are all that a dump tells about a plan, gathered once for both the JSON and the report."""
 
 from __future__ import annotations
 
@@ -18,16 +18,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Findings:
-    """A plan, and what was worked out or measured about it. None stands for not looked into."""
+    """A plan, and what was worked out or measured about it. A field is None if it was not looked into."""
 
     plan: PlanData
     blockers: Sequence[Blocker] | None = None
     fixes: Sequence[Fix] | None = None
     verification: Verification | None = None
     seconds: Mapping[int, float] = field(default_factory=dict)
-    """The time of each subgraph in one call."""
+    """The time that each subgraph takes in one call, by its index."""
     files: Mapping[int, str] = field(default_factory=dict)
-    """The file of each subgraph, relative to the dump."""
+    """The file of each subgraph's submodel, relative to the dump's folder."""
     failure: BaseException | None = None
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Input shapes and values that would give a better plan if they were fixed, each tried out."""
+"""Finds input shapes and values that would give a better plan if they were fixed, by trying each out."""
 
 from __future__ import annotations
 
@@ -23,10 +23,12 @@ _MOST_VALUES = 4
 
 @dataclass(frozen=True)
 class Fix:
+    """Command-line flags that fix inputs' shapes or values, and how they would improve the plan."""
+
     flags: str
     device: str
     shares: tuple[float, float]
-    """Of the nodes, on the first device: before and after."""
+    """The first device's share of the nodes, before and after the fix."""
     subgraphs: tuple[int, int]
 
     def effect(self) -> str:
@@ -38,7 +40,7 @@ class Fix:
 
 
 def fixes(plan: PlanData, driver: Driver, sample: Mapping[str, Any] | None = None) -> list[Fix]:
-    """The best first. Sizes are those of `sample`, or guesses."""
+    """Return the fixes that improve a plan, the best first. Sizes come from `sample`, or are guessed."""
     problem, first = plan.problem, plan.devices[0].name
     if all(placement.verdicts[0].accepted for placement in plan.placements.values()):
         return []
@@ -80,7 +82,7 @@ def _share(plan: PlanData) -> float:
 
 
 def _deciding_values(graph: Graph) -> Iterator[dict[str, Any]]:
-    """For a model with control flow: each flag's two values, and what an integer is compared with."""
+    """Yield inputs that may decide control flow: a flag's two values, and what a number is tested against."""
     for value in graph.inputs if graph.nested else ():
         name, known = graph.value_names[value], graph.types[value]
         if known.static and set(known.shape or ()) <= {1}:

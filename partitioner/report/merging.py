@@ -1,4 +1,4 @@
-"""Why a subgraph is not part of the previous one on its device."""
+"""Explains why a subgraph is not merged with the previous one on its device."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -18,13 +18,15 @@ class Hop:
 
 @dataclass(frozen=True)
 class Apart:
+    """What keeps a subgraph apart from `previous`, the index of the previous subgraph on its device."""
+
     previous: int
     path: tuple[Hop, ...]
-    """From `previous` to this subgraph through other devices. Empty if nothing must run between them."""
+    """The path from `previous` to this subgraph through other devices. It is empty if there is none."""
 
 
 def apart(overview: Overview) -> dict[int, Apart]:
-    """For each subgraph that has an earlier one on its device, in the same body, what keeps the two apart.
+    """Return what keeps each subgraph apart from the previous one on its device in the same body, if any.
 
     Each search covers only the steps between the two, so all take O(devices * boundary values).
     """
@@ -46,7 +48,7 @@ def apart(overview: Overview) -> dict[int, Apart]:
 
 
 def _path(plan: PlanData, start: int, end: int) -> list[tuple[str, int]]:
-    """The shortest chain of values from one step to another that passes a third."""
+    """Return the shortest chain of values that leads from one step to another through a third."""
     readers: dict[str, list[int]] = {}
     for position in range(start + 1, end + 1):
         for value in plan.steps[position].inputs:
@@ -64,7 +66,7 @@ def _path(plan: PlanData, start: int, end: int) -> list[tuple[str, int]]:
 
 
 def why_apart(overview: Overview, index: int, found: Apart | None) -> list[str]:
-    """In words, for the subgraph at `index`."""
+    """Explain, in lines of text, what keeps the subgraph at `index` apart from the previous one."""
     site = overview.sites[index]
     device = site.subgraph.device
     if found is None:

@@ -1,4 +1,4 @@
-"""A plan's tree laid flat: numbered subgraphs, and the values that pass between them."""
+"""Flattens a plan and its bodies into numbered subgraphs and the values that pass between them."""
 
 from __future__ import annotations
 
@@ -15,16 +15,16 @@ from ..plumbing.text import size
 
 @dataclass(frozen=True)
 class Site:
-    """A subgraph in its place. `index` counts as `Plan.subgraphs` does."""
+    """A subgraph with its place in the plan. `index` is its position in `Plan.subgraphs`."""
 
     index: int
     subgraph: Subgraph
     plan: PlanData
     """The plan that it is a step of: the whole model's, or a body's."""
     position: int
-    """In the steps of `plan`."""
+    """Its position among the steps of `plan`."""
     inside: tuple[tuple[str, str], ...]
-    """The control-flow node and the name of each body around it, outermost first."""
+    """The bodies around it, outermost first, each as its control-flow node and the body's name."""
 
     @property
     def placed(self) -> list[str]:
@@ -32,7 +32,7 @@ class Site:
         return [node for node in self.subgraph.nodes if node not in copied]
 
     def ops(self, most: int = 3, rest: str = " and more") -> str:
-        """`12 MatMul, 6 Add, Relu and more`."""
+        """List the subgraph's most common ops, such as `12 MatMul, 6 Add, Relu and more`."""
         counted = Counter(self.plan.placements[node].op for node in self.placed).most_common()
         shown = ", ".join(op if times == 1 else f"{times:,} {op}" for op, times in counted[:most])
         return shown if len(counted) <= most else shown + rest
@@ -47,7 +47,7 @@ class Link:
     writer: int
     reader: int
     transfer: bool
-    """It changes device here. Later readers on that device find it there."""
+    """Whether the value moves to another device here. Later readers on that device find it there."""
 
 
 @dataclass
@@ -55,9 +55,9 @@ class Overview:
     sites: list[Site] = field(default_factory=list)
     links: list[Link] = field(default_factory=list)
     placements: dict[str, Placement] = field(default_factory=dict)
-    """Of the nodes at any depth."""
+    """The placement of each node, at any depth."""
     homes: dict[str, list[int]] = field(default_factory=dict)
-    """The subgraphs that hold each node. Only a copied node has several."""
+    """The indices of the subgraphs that hold each node. Only a copied node has several."""
 
     @property
     def transfers(self) -> list[Link]:
@@ -65,7 +65,7 @@ class Overview:
 
 
 def overview_of(plan: PlanData) -> Overview:
-    """Linear in the size of the plan."""
+    """Return the overview of a plan, in time linear in the plan's size."""
     overview = Overview()
     _follow(plan, (), {}, overview)
     return overview
@@ -74,7 +74,7 @@ def overview_of(plan: PlanData) -> Overview:
 def _follow(
     plan: PlanData, inside: tuple[tuple[str, str], ...], outer: Mapping[str, list[int]], overview: Overview
 ) -> dict[str, list[int]]:
-    """Add a plan to `overview`, and give the subgraphs that may have written each of its values."""
+    """Add a plan to `overview`, and return the subgraphs that may have written each of its values."""
     writers = {name: outer[name] for name in plan.inputs if name in outer}
     arrived: set[tuple[str, str]] = set()
     overview.placements.update(plan.placements)
@@ -112,13 +112,13 @@ def _follow_bodies(
 
 
 def volume(types: Iterable[ValueType]) -> str:
-    """The bytes of some values: `1.5 KiB`, or `1.5 KiB+` if a size is known only at run time."""
+    """Format the total size of some values: `1.5 KiB`, or `1.5 KiB+` if a size is known only at run time."""
     types = list(types)
     return size(sum(kind.nbytes for kind in types)) + ("" if all(kind.static for kind in types) else "+")
 
 
 def standing(device: PlannedDevice) -> str:
-    """What sets a device apart from the hardware of that name at full precision: `emulated on ORT:CPU`."""
+    """Describe how a device differs from real hardware at full precision, such as `emulated on ORT:CPU`."""
     facts = []
     if device.emulated:
         facts.append("simulated" if device.name == device.backend else f"emulated on {device.backend}")

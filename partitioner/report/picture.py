@@ -1,4 +1,4 @@
-"""A plan as SVG: a lane for each device, subgraphs in run order, and transfers weighted by bytes."""
+"""Draws a plan as SVG: a lane for each device, subgraphs in run order, and transfers weighted by bytes."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class _Layout:
 
 
 def picture(plan: PlanData) -> str:
-    """A picture that stands alone, for a notebook or a page. Many subgraphs are squeezed to fit."""
+    """Return a standalone SVG of a plan, for a notebook or a page. Many subgraphs are squeezed to fit."""
     overview = overview_of(plan)
     layout = _lay_out(plan, overview, fitted=True)
     drawing = _drawing(plan, overview, layout, {}, live=False)
@@ -53,7 +53,7 @@ def picture(plan: PlanData) -> str:
 
 
 def panes(plan: PlanData, overview: Overview, captions: Mapping[int, str]) -> tuple[str, str]:
-    """The names of the lanes, and the lanes at full size with a button for each subgraph."""
+    """Return two SVGs: the lanes' names, and the lanes at full size with a button for each subgraph."""
     layout = _lay_out(plan, overview, fitted=False)
     return (
         _svg(_LABELS, layout.height, 'aria-hidden="true"', _lane_labels(plan, layout)),
@@ -72,7 +72,7 @@ def colour_of(plan: PlanData, device: str) -> str:
 
 
 def edges(links: Iterable[Link]) -> dict[tuple[int, int], list[Link]]:
-    """Links, by the two subgraphs that they join."""
+    """Group links by the two subgraphs that they join."""
     found: dict[tuple[int, int], list[Link]] = {}
     for link in links:
         found.setdefault((link.writer, link.reader), []).append(link)
@@ -80,7 +80,7 @@ def edges(links: Iterable[Link]) -> dict[tuple[int, int], list[Link]]:
 
 
 def escape(text: str) -> str:
-    """`text` for HTML or XML, in content or in a quoted attribute."""
+    """Escape `text` for HTML or XML, as content or as a quoted attribute."""
     return html.escape(printable(text))
 
 
@@ -186,7 +186,7 @@ def _transfers(overview: Overview, layout: _Layout) -> list[str]:
 
 
 def _brackets(overview: Overview, layout: _Layout) -> list[str]:
-    """Above the lanes, a line over the subgraphs of each body."""
+    """Draw a bracket above the lanes, over the subgraphs of each body."""
     spans: dict[tuple[tuple[str, str], ...], list[int]] = {}
     for site in overview.sites:
         for depth in range(len(site.inside)):

@@ -1,4 +1,4 @@
-"""Version 1 of the dump's JSON, apart from the classes that the reports use. docs/formats.md explains it.
+"""Defines version 1 of the dump's JSON, independently of the reports' classes. docs/formats.md explains it.
 
 A later release may add a field. It never renames or removes one without a new version.
 """

@@ -1,4 +1,4 @@
-"""A plan on one screen."""
+"""Writes the summary, which shows a plan on one screen."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class Share:
 
 
 def shares(plan: PlanData, overview: Overview) -> list[Share]:
-    """By priority. Copies of constant nodes do not count as nodes."""
+    """Return each device's share of a plan, by priority. Copies of constant nodes are not counted."""
     devices, transfers = [site.subgraph.device for site in overview.sites], overview.transfers
     return [
         Share(
@@ -44,7 +44,7 @@ def shares(plan: PlanData, overview: Overview) -> list[Share]:
 
 
 def headline(plan: PlanData, overview: Overview) -> str:
-    """`120 nodes in 3 subgraphs, the fewest possible for this placement.`"""
+    """Return the first line, such as `120 nodes in 3 subgraphs, the fewest possible for this placement.`"""
     nodes, subgraphs = sum(len(site.placed) for site in overview.sites), len(overview.sites)
     line = f"{count(nodes, 'node')} in {count(subgraphs, 'subgraph')}"
     if subgraphs > plan.lower_bound:
@@ -53,7 +53,7 @@ def headline(plan: PlanData, overview: Overview) -> str:
 
 
 def device_rows(plan: PlanData, overview: Overview) -> list[list[str]]:
-    """The table of devices, with its header."""
+    """Return the rows of the table of devices, starting with its header."""
     found = shares(plan, overview)
     total = sum(share.nodes for share in found) or 1
     rows = [["Device", "Nodes", "Share", "Subgraphs", "Bytes in", "Bytes out"]]
@@ -75,7 +75,7 @@ def device_rows(plan: PlanData, overview: Overview) -> list[list[str]]:
 
 
 def remarks(plan: PlanData, overview: Overview) -> list[str]:
-    """Missing and idle devices, control flow, and the plan's own notes."""
+    """Return the summary's notes: on missing and idle devices, on control flow, and the plan's own."""
     lines = [f"{name} is not on this machine: {reason}" for name, reason in plan.missing.items()]
     used = {site.subgraph.device for site in overview.sites}
     lines += [f"{d.name} got no node: {why_idle(plan, d.name)}" for d in plan.devices if d.name not in used]
@@ -90,9 +90,9 @@ def remarks(plan: PlanData, overview: Overview) -> list[str]:
 
 
 def summarise(plan: PlanData) -> str:
-    """For each device its nodes, subgraphs and bytes crossing; then what fell back and why, and notes.
+    """Return the summary: each device's nodes, subgraphs and bytes, what fell back and why, and the notes.
 
-    Reads only the plan's own data, so it opens neither the model nor a device.
+    It reads only the plan's own data, so it opens neither the model nor a device.
     """
     overview = overview_of(plan)
     sections = [
@@ -134,6 +134,6 @@ def _section(title: str, groups: list[tuple[int, str, str]]) -> list[list[str]]:
 
 
 def shortened(text: str, most: int) -> str:
-    """`text` on one line of at most so many characters."""
+    """Return `text` on one line of at most `most` characters."""
     text = " ".join(text.split())
     return text if len(text) <= most else f"{text[: most - 3]}..."

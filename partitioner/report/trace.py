@@ -1,4 +1,4 @@
-"""The times of a run's subgraphs and transfers, in the Chrome trace format."""
+"""Times a run's subgraphs and hand-overs, and turns those times into a Chrome trace."""
 
 from __future__ import annotations
 
@@ -11,17 +11,17 @@ from ..session import Session, Span
 
 
 def subgraph_seconds(session: Session, sample: Mapping[str, Any]) -> dict[int, float]:
-    """Time each subgraph, by its index, after one run to warm up. Those within bodies are not timed apart."""
+    """Return each subgraph's time by its index, after one warm-up run. Those inside bodies are left out."""
     session.profile_sample(sample)
     index = {step: at for at, step in enumerate(session.plan.subgraphs)}
     spans = [(session.plan.steps[s.step], s) for s in session.profile_sample(sample)[1] if not s.transfer]
     return {index[step]: span.end - span.start for step, span in spans if not isinstance(step, ControlStep)}
 
 
-def chrome_trace(built: CompiledProgram, spans: list[Span]) -> dict[str, Any]:
-    """One track for each device, and one for transfers."""
-    plan = built.plan
-    tracks = list(dict.fromkeys(["transfers", *(step.device for step in built.program.schedule.steps)]))
+def chrome_trace(program: CompiledProgram, spans: list[Span]) -> dict[str, Any]:
+    """Return the spans as a Chrome trace, with one track for each device and one for hand-overs."""
+    plan = program.plan
+    tracks = list(dict.fromkeys(["transfers", *(step.device for step in program.program.schedule.steps)]))
     events: list[dict[str, Any]] = [
         {"ph": "M", "name": "thread_name", "pid": 1, "tid": tid, "args": {"name": name}}
         for tid, name in enumerate(tracks)
@@ -43,7 +43,7 @@ def chrome_trace(built: CompiledProgram, spans: list[Span]) -> dict[str, Any]:
                 "cat": "transfer" if span.transfer else "subgraph",
                 "name": f"to {name}" if span.transfer else name,
                 "pid": 1,
-                "tid": 0 if span.transfer else tracks.index(built.program.schedule.steps[span.step].device),
+                "tid": 0 if span.transfer else tracks.index(program.program.schedule.steps[span.step].device),
                 "ts": (span.start - spans[0].start) * 1e6,
                 "dur": (span.end - span.start) * 1e6,
                 "args": {"values": list(values), "bytes": sum(plan.types[value].nbytes for value in values)},

@@ -1,4 +1,4 @@
-"""Holding a plan against the unsplit model, and finding the first node that makes its result wrong."""
+"""Compares a plan with the reference, and finds the culprit: the first node that makes its result wrong."""
 
 from __future__ import annotations
 
@@ -30,43 +30,45 @@ from ..verify.error import ROUNDING, relative_error
 from ..verify.error_meter import ErrorMeter, Unit, units_in_run_order
 
 FULL, REDUCED = 1e-3, 1e-2
-"""The bound for a plan that has no tolerance: in full precision, and with a device that computes in half."""
+"""The default tolerances: for a plan in full precision, and for one with a device that computes in half."""
 
 
 @dataclass(frozen=True)
 class SubgraphErrors:
     own: float
-    """On the reference's own inputs."""
+    """The subgraph's error when it is given the reference's values as its inputs."""
     total: float
-    """In the real run, with what it inherits."""
+    """The subgraph's error in the real run, which includes the error that it inherits."""
 
 
 @dataclass(frozen=True)
 class Fault:
+    """The culprit of a mismatch: which node it is, where it runs, and how to avoid it."""
+
     node: str
     op: str
     device: str
     subgraph: int
     error: float
-    """Of the outputs, once this node and those before it are on their devices."""
+    """The error of the outputs when only this node and those before it run on their devices."""
     pin: str | None
-    """`NODE=DEVICE`, if another listed device takes the node."""
+    """The pin that avoids the fault, as `NODE=DEVICE`, if another listed device accepts the node."""
     files: tuple[str, ...] = ()
     only_rounding: bool = False
-    """Alone, on the reference's inputs, the node is right but for rounding."""
+    """Whether the node, run alone on the reference's values, is right except for rounding."""
 
 
 @dataclass(frozen=True)
 class Verification:
-    """What `Plan.verify` found. Print it for the whole story."""
+    """The result of `Plan.verify`. Print it for the full report."""
 
     tolerance: float
     errors: Mapping[str, float]
-    """For each output."""
+    """The error of each output."""
     ties: tuple[str, ...] = ()
-    """Nodes that chose otherwise than the reference, by a near tie. The reference followed their choice."""
+    """The nodes that chose differently from the reference in a near tie. The reference followed them."""
     random: tuple[str, ...] = ()
-    """Nodes that draw random numbers, and are not comparable. The reference was handed their draws."""
+    """The random nodes, which cannot be compared. The reference was given their random values."""
     subgraphs: Mapping[int, SubgraphErrors] = field(default_factory=dict)
     fault: Fault | None = None
 
@@ -131,7 +133,11 @@ def verify(
     folder: str | os.PathLike[str] | None = None,
     always_by_subgraph: bool = False,
 ) -> Verification:
-    """One run of each if they agree. Else one compile for each subgraph, and O(log nodes) more."""
+    """Compare a plan with the reference, and on a mismatch find the culprit.
+
+    If they agree, this takes one run of each. If not, it takes one compile for each subgraph, and O(log
+    nodes) more.
+    """
     if tolerance is not None and not tolerance >= 0:
         raise OptionError(f"tolerance is {tolerance!r}. Give a relative error, such as 1e-3.")
     if tolerance is None:
@@ -140,36 +146,36 @@ def verify(
         tolerance = plan.options.tolerance or (REDUCED if reduced else FULL)
     sample = full_sample(plan.model, inputs)
     meter = ErrorMeter(plan.problem, context.build, [sample], tolerance)
-    built = meter.build(plan)
+    program = meter.build(plan)
     progress.report("Comparing with the unsplit model")
-    got = meter.run(built, sample)
+    got = meter.run(program, sample)
     compared, graph = meter.compare(sample, got), meter.reference.graph
     random = tuple({graph.names[graph.producer[graph.value_ids[name]]]: None for name in meter.random_values})
     report = Verification(tolerance, compared.errors, compared.ties, random)
     if report.ok and not always_by_subgraph:
         return report
-    search = _FaultSearch(built, meter, context, sample)
+    search = _FaultSearch(program, meter, context, sample)
     report = replace(report, subgraphs=search.by_subgraph())
     return report if report.ok else replace(report, fault=search.fault(report.max_error, folder))
 
 
 class _FaultSearch:
-    """Looks into one compiled plan on one sample."""
+    """Looks for the cause of the error of one compiled plan on one sample."""
 
     def __init__(
-        self, built: CompiledProgram, meter: ErrorMeter, context: Context, sample: Mapping[str, Any]
+        self, program: CompiledProgram, meter: ErrorMeter, context: Context, sample: Mapping[str, Any]
     ) -> None:
-        self.built, self.plan, self.meter, self.sample = built, built.plan, meter, sample
-        self.backends, self.extractor = context.backends, SubmodelExtractor(built.plan)
+        self.program, self.plan, self.meter, self.sample = program, program.plan, meter, sample
+        self.backends, self.extractor = context.backends, SubmodelExtractor(program.plan)
         self.reference = (
             meter.reference if meter.reference.model is self.plan.model else Reference(self.plan.model)
         )
-        """Runs the plan's own model, which has the values that rules have added."""
+        """A reference for the plan's own model, which has the values that rewrite rules have added."""
 
     def by_subgraph(self) -> dict[int, SubgraphErrors]:
         plan = self.plan
         crossing = [name for step in plan.steps for name in step.outputs]
-        got = self.meter.run(self.built, self.sample, crossing)
+        got = self.meter.run(self.program, self.sample, crossing)
         followed = {
             n: v
             for n, v in self.meter.compare(self.sample, got).followed.items()
@@ -182,7 +188,7 @@ class _FaultSearch:
             if step in plan.steps:
                 progress.report("Running each subgraph on the reference's values", index, len(plan.subgraphs))
                 nodes = self.extractor.nodes(step)
-                # A subgraph that holds a random node or a near tie has no error of its own.
+                # A subgraph's own error cannot be measured if it holds a random node or a near tie.
                 own = self._own_error(step, nodes, expected) if given.isdisjoint(nodes) else math.nan
                 found[index] = SubgraphErrors(
                     own, max(relative_error(got[n], expected[n]) for n in step.outputs)
@@ -203,7 +209,7 @@ class _FaultSearch:
         return relative_error(results, [expected[port.name] for port in part.outputs])
 
     def fault(self, error: float, folder: Any) -> Fault | None:
-        """Find the first node that diverges by its effect on the outputs: a saturated mask does no harm."""
+        """Find the culprit by its effect on the outputs, since an error in a saturated mask does no harm."""
         plan, graph = self.plan, self.plan.graph
         units = [unit for step in units_in_run_order(plan) for unit in step]
         threshold = max(self.meter.tolerance, min(error, 1.0) / 4)

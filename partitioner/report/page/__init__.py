@@ -1,4 +1,4 @@
-"""`report.html`: one file that works offline."""
+"""Builds `report.html`, a single file that works offline."""
 
 from .sections import report_html
 

@@ -1,4 +1,4 @@
-"""What the report's script shows on a click or a search, packed small."""
+"""Packs the data that the report's script shows on a click or a search."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -11,7 +11,7 @@ from ..overview import Link, Site, volume
 
 
 def page_data(findings: Findings) -> dict[str, Any]:
-    """Ops and reasons repeat, so each stands once in `shared` and nodes refer to it by position."""
+    """Return the script's data. Ops and reasons repeat, so nodes refer to them by position in `shared`."""
     shared: dict[Hashable, int] = {}
     nodes = {
         name: [
@@ -40,7 +40,7 @@ def page_data(findings: Findings) -> dict[str, Any]:
 
 
 def _nodes(findings: Findings) -> dict[str, tuple[Any, ...]]:
-    """For each name: its op, its origin, what decided, and each device's verdict."""
+    """Return each node's op, its origin, what decided its device, and each device's verdict."""
     plan, nodes = findings.plan, dict[str, tuple[Any, ...]]()
     for name, placement in findings.overview.placements.items():
         decision = placement.decision

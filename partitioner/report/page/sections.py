@@ -1,4 +1,4 @@
-"""The report's HTML. All text passes through `escape`."""
+"""Builds the report's HTML. All text passes through `escape`."""
 
 import base64
 import hashlib
@@ -18,9 +18,9 @@ _REASON_SHOWN = 220
 
 
 def report_html(findings: Findings) -> str:
-    """The summary, the blockers, the picture and a search.
+    """Return the report's page, with the summary, the blockers, the picture and a search.
 
-    The page may load nothing and run only its script.
+    Its security policy lets it load nothing, and run only its own script.
     """
     assets = files(__package__)
     script, style = (assets.joinpath(name).read_text("utf-8") for name in ("report.js", "report.css"))
@@ -129,7 +129,7 @@ def _block(text: str, style: str = "") -> str:
 
 
 def _table(head: Sequence[str], rows: Sequence[Sequence[str]], numbers: Container[int]) -> str:
-    """Of cells that are HTML already."""
+    """Return an HTML table of cells that are HTML already. The columns in `numbers` are styled as numbers."""
 
     def line(tag: str, cells: Sequence[str]) -> str:
         styles = (' class="number"' if column in numbers else "" for column in range(len(cells)))
