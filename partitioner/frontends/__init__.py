@@ -1,1 +1,1 @@
-"""What users call. Each front is a thin adapter over the driver and a session."""
+"""Holds what users call. Each front end is a thin adapter over the driver and a session."""

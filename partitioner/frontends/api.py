@@ -1,4 +1,4 @@
-"""The front for Python programs: `partition()` and `load()`."""
+"""Defines `partition()` and `load()`, with which Python programs get a plan."""
 
 from __future__ import annotations
 
@@ -64,9 +64,10 @@ def partition(
 
 
 def load(folder: str | os.PathLike[str]) -> Plan:
-    """Open a plan that `Plan.save` wrote. It needs no original, and its devices open when it is compiled.
+    """Open a plan that `Plan.save` wrote. The original model is not needed.
 
-    Weights are mapped from the folder, so keep it while the plan is in use.
+    Its devices are opened when it is compiled. Weights are mapped from the folder, so keep the folder while
+    the plan is in use.
     """
     from ..storage.saved import SavedPlan
 

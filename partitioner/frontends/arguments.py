@@ -1,4 +1,4 @@
-"""Checks the arguments that users give to the fronts."""
+"""Checks the arguments that users give to the front ends."""
 
 import math
 import numbers
@@ -36,7 +36,7 @@ def checked_options(affinity: Any, strategy: Any, objective: Any, tolerance: Any
 
 
 def mapping(argument: str, given: Any, example: str) -> Mapping[str, Any]:
-    """An argument that maps names to something. None is an empty one."""
+    """Check that an argument maps names to values, and return it. None counts as an empty mapping."""
     if given is None:
         return {}
     if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):
@@ -53,7 +53,7 @@ def _one_of(argument: str, typed: Any, known: Sequence[str]) -> str:
 def configured(
     targets: Sequence[Target], missing: Mapping[str, str], precisions: Any, budgets: Any
 ) -> tuple[Target, ...]:
-    """`targets` with the precisions and the memory budgets that were given by device name."""
+    """Return `targets` with the precisions and the memory budgets that were given by device name."""
     found = {target.name: target for target in targets}
     for argument, given, example in (("precision", precisions, "'fp16'"), ("memory", budgets, "'6 GiB'")):
         for typed, value in mapping(argument, given, f"{{'GPU': {example}}}").items():

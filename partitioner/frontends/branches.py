@@ -1,4 +1,4 @@
-"""Where what a model runs depends on run-time values."""
+"""Finds a model's branches: the nodes at which run-time values decide what runs."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,9 +17,9 @@ class Branch:
     node: str
     op: str
     path: tuple[str, ...]
-    """The calls, functions, holders and bodies around it, outermost first."""
+    """The calls, functions, control-flow nodes and bodies around it, outermost first."""
     inputs: tuple[str, ...]
-    """The model's inputs that decide it."""
+    """The model's inputs that decide what it runs."""
     reason: str
 
     def __str__(self) -> str:
@@ -28,10 +28,10 @@ class Branch:
 
 
 def find_branches(model: Any, leaves: str | Iterable[str] = ()) -> list[Branch]:
-    """Each If, Loop and Scan whose condition or trips are not constant, and each unknown op with a graph.
+    """Return each If, Loop and Scan whose condition or trip count varies, and each unknown op with a body.
 
-    What cannot be decided counts as a branch. `leaves` names functions that are not entered. A function
-    is visited once, and a place in it is listed with its first path.
+    A node that cannot be shown to be constant counts as a branch. `leaves` names functions that are not
+    entered. A function is visited once, and a branch in it is listed with the first path that leads to it.
     """
     vouched = frozenset([leaves] if isinstance(leaves, str) else leaves)
     summary, names, ops = summarise_branches(model, vouched)
@@ -51,5 +51,5 @@ def find_branches(model: Any, leaves: str | Iterable[str] = ()) -> list[Branch]:
 
 
 def has_branching(model: Any, leaves: str | Iterable[str] = ()) -> bool:
-    """Whether what runs depends on run-time values. Where and Select are no branches."""
+    """Tell whether run-time values decide which nodes run. Where and Select do not count as branches."""
     return bool(find_branches(model, leaves))

@@ -1,4 +1,4 @@
-"""The functions that give a changed ONNX model, for use with other tools."""
+"""Defines the functions that return a changed ONNX model, for use with other tools."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -24,11 +24,12 @@ def convert_precision(
     samples: Samples | None = None,
     keep_io_types: bool = True,
 ) -> ModelProto:
-    """A copy of an ONNX model that computes in `fp16` or `bf16`, with all its weights inside.
+    """Return a copy of an ONNX model that computes in `fp16` or `bf16`, with all its weights inside.
 
-    Sensitive stretches stay float32, as do the nodes that `keep` names (a pin's pattern, or `after:` and
-    a pattern) and those whose values on `samples` would overflow or vanish. Constants beyond the type's
-    range are clamped, with a warning. Local functions are inlined. O(size), plus a run for each sample.
+    Nodes that are sensitive to half precision stay float32, as do those that `keep` names (a pin's pattern,
+    or `after:` and a pattern) and those whose values on `samples` would overflow or vanish. Constants beyond
+    the type's range are clamped, with a warning. Local functions are inlined. This takes O(size) time, plus a
+    run for each sample.
     """
     return convert_model(convertible(model), precision, keep, samples, keep_io_types)
 
@@ -48,10 +49,11 @@ def lower_control_flow(
     shapes: Mapping[str, Sequence[int]] | None = None,
     constants: Mapping[str, Any] | None = None,
 ) -> ModelProto:
-    """Return a copy of an ONNX model in which each If, Loop and Scan is plain nodes wherever that is safe.
+    """Return a copy of an ONNX model with each If, Loop and Scan replaced by plain nodes where that is safe.
 
-    A known If is its branch, a short known loop is unrolled, and another If is both branches and a Where.
-    Functions are inlined, constants are folded, and all weights are inside the result.
+    An If with a known condition becomes its branch, and any other If becomes both branches and a Where. A
+    short loop of known length is unrolled. Functions are inlined, constants are folded, and all weights are
+    inside the result.
     """
     return embed_weights(lowered(model, shapes, constants).proto)
 

@@ -1,4 +1,4 @@
-"""The plan that users hold: its data, and the methods that lead to the rest of the product.
+"""Defines the public `Plan` and `CompiledPlan`, whose methods lead to the rest of the package.
 
 Reports and storage are imported when they are first used, which keeps them out of a program's start-up.
 """
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Plan(PlanData):
-    """Which node runs where, in which order, and why. It can be compared, copied and pickled."""
+    """A plan: which node runs where, in which order, and why. It can be compared, copied and pickled."""
 
     _driver: Driver = field(compare=False)
 
@@ -49,7 +49,7 @@ class Plan(PlanData):
         return cls(**given, _driver=driver)
 
     def _session(self, executor: str = "local", address: str | None = None) -> tuple[Session, Plan]:
-        """Compile the plan, and also return the plan that runs."""
+        """Compile the plan, and return the session and the plan that it runs after any fallback."""
         with watching(self._driver, self) as watch:
             session = Session.open(self, self._driver, executor, address)
             watch.plan = session.plan
@@ -69,7 +69,7 @@ class Plan(PlanData):
         return CompiledPlan(*self._session(executor, address))
 
     def explain(self, node: str | int | Subgraph) -> str:
-        """Say why a node is where it is, or why a subgraph cannot merge with the last one on its device."""
+        """Say why a node is on its device, or why a subgraph cannot merge with the previous one there."""
         from ..report.explain import explain
 
         return explain(self, node)
@@ -77,9 +77,9 @@ class Plan(PlanData):
     def verify(
         self, inputs: Any = None, tolerance: float | None = None, folder: str | os.PathLike[str] | None = None
     ) -> Verification:
-        """Compare a run with the unsplit model's, and on a mismatch find the first node that diverges.
+        """Compare a run with the reference, and on a mismatch find the culprit: the first wrong node.
 
-        Inputs that are left out are generated. That node is written to `folder` as a model with its inputs.
+        Inputs that are left out are generated. The culprit is written to `folder` as a model with its inputs.
         """
         from ..report.verification import verify
 
@@ -95,7 +95,7 @@ class Plan(PlanData):
         return dump(self, self._driver, folder, inputs)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Store the plan with its submodels, for `partitioner.load`. It replaces only a saved plan."""
+        """Store the plan and its submodels for `partitioner.load`. Only a saved plan is ever overwritten."""
         from ..storage.saved import save
 
         save(self, folder)
@@ -118,7 +118,7 @@ class Plan(PlanData):
         return replace(self)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Plan:
-        """Copy the data. The problem never changes, so it is shared with its weights, as are the devices."""
+        """Copy the data. The problem never changes, so it is shared, as are its weights and the backends."""
         own = (each.name for each in fields(self) if each.compare)
         return replace(self, **{name: copy.deepcopy(getattr(self, name), memo) for name in own})
 
@@ -139,7 +139,7 @@ def _from_archive(content: bytes, cache_dir: str | None) -> Plan:
 
 
 class CompiledPlan:
-    """A plan that is called with its inputs, from any thread. Calls of a stateful model take turns."""
+    """A compiled plan, to call with its inputs from any thread. Calls of a stateful model take turns."""
 
     def __init__(self, session: Session, plan: Plan) -> None:
         self.plan = plan

@@ -1,4 +1,4 @@
-"""The outputs that a compiled plan returns."""
+"""Holds the outputs that a compiled plan returns."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any

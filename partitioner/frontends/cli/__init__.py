@@ -1,4 +1,4 @@
-"""The `partitioner` command. Each subcommand is a module with a function named `command`."""
+"""Defines the `partitioner` command. Each subcommand is a module with a function named `command`."""
 
 import os
 import sys
@@ -28,7 +28,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run the command and give its exit code. Only a fault of this package prints a traceback."""
+    """Run the command and return its exit code. Only a bug in this package prints a traceback."""
     app = typer.Typer(
         help="Split an ONNX or OpenVINO model across devices, and run it as one.",
         add_completion=False,
@@ -56,7 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _spelled_out(words: Sequence[str]) -> list[str]:
-    """typer has no flag whose value may be left out, as that of `--ray` may."""
+    """Give a bare `--ray` a value, since typer has no flag whose value may be left out."""
     found = []
     for word, following in zip(words, [*words[1:], "-"], strict=False):
         bare = word == "--ray" and (following.startswith("-") or os.path.exists(following))
@@ -75,4 +75,4 @@ def _options(
         False, "--version", callback=_show_version, is_eager=True, help="Show the version and exit."
     ),
 ) -> None:
-    """The options that come before a subcommand."""
+    """Declare the options that come before a subcommand."""

@@ -1,4 +1,4 @@
-"""`partitioner bench`."""
+"""Defines the command `partitioner bench`."""
 
 from dataclasses import replace
 from functools import partial
@@ -12,7 +12,7 @@ from .terminal import say, say_json
 
 @with_planning
 def command(model: Model, planning: Planning, inputs: Inputs = None, as_json: Json = False) -> None:
-    """Time the plan by priority, the plan for latency, and each device alone, in turns."""
+    """Compare the times of the plan by priority, the plan for latency, and each device alone."""
     from ...passes.objectives.place import place_for_objective
     from ...passes.objectives.race import race, typical
     from ...planning.solve import solve
@@ -35,8 +35,8 @@ def command(model: Model, planning: Planning, inputs: Inputs = None, as_json: Js
         except PartitionerError as error:
             plans.pop(f"{target.name} alone", None)
             unable[target.name] = str(error).splitlines()[0]
-    built = [meter.build(plan) for plan in plans.values()]
-    times = race([partial(each.run, [sample[name] for name in first.inputs]) for each in built])
+    programs = [meter.build(plan) for plan in plans.values()]
+    times = race([partial(each.run, [sample[name] for name in first.inputs]) for each in programs])
     rows = [
         {
             "plan": label,
@@ -46,7 +46,7 @@ def command(model: Model, planning: Planning, inputs: Inputs = None, as_json: Js
             "most": max(own),
             "error": meter.errors(each)[0],
         }
-        for label, each, own in zip(plans, built, times, strict=True)
+        for label, each, own in zip(plans, programs, times, strict=True)
     ]
     if as_json:
         from ...plumbing.plain import plain
@@ -62,7 +62,7 @@ def command(model: Model, planning: Planning, inputs: Inputs = None, as_json: Js
             f"{typical(own) / min(map(typical, times)):.2f}",
             f"{row['error']:.2g}",
         ]
-        for label, each, own, row in zip(plans, built, times, rows, strict=True)
+        for label, each, own, row in zip(plans, programs, times, rows, strict=True)
     ]
     say(
         "\n".join(

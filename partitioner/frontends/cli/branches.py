@@ -1,4 +1,4 @@
-"""`partitioner branches`."""
+"""Defines the command `partitioner branches`."""
 
 from dataclasses import asdict
 from typing import Annotated
@@ -17,7 +17,7 @@ def command(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """List the places where what runs depends on run-time values."""
+    """List the nodes at which run-time values decide what runs."""
     found = find_branches(model, leaf or ())
     if as_json:
         say_json([asdict(branch) for branch in found])

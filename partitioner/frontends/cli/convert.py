@@ -1,4 +1,4 @@
-"""`partitioner convert`."""
+"""Defines the command `partitioner convert`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -30,7 +30,7 @@ def command(
     ] = None,
     keep_io_types: Annotated[bool, typer.Option(help="Leave inputs and outputs in float32.")] = True,
 ) -> None:
-    """Write an ONNX model in half precision, with its sensitive stretches left in float32."""
+    """Write an ONNX model in half precision, with its sensitive nodes left in float32."""
     from ...model.onnx.precision.conversion import convert_file
     from ...model.onnx.precision.halves import half_named
     from ..onnx_tools import convertible

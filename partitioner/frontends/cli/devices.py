@@ -1,4 +1,4 @@
-"""`partitioner devices`."""
+"""Defines the command `partitioner devices`."""
 
 import runtime
 

@@ -1,4 +1,4 @@
-"""`partitioner dump`."""
+"""Defines the command `partitioner dump`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -25,7 +25,7 @@ def command(
         bool, typer.Option("--run", help="Also time and verify it. --input implies this.")
     ] = False,
 ) -> None:
-    """Write the report, JSON, DOT and submodels of a plan into a folder, also if planning fails."""
+    """Write the report, JSON, DOT and submodels of a plan into a folder, even if planning fails."""
     from ...report.dump import dump_next
 
     folder, plan = output or folder or Path("dump"), None

@@ -1,4 +1,4 @@
-"""The command's exit codes."""
+"""Defines the command's exit codes."""
 
 from enum import IntEnum
 
@@ -27,5 +27,5 @@ _BY_ERROR: tuple[tuple[tuple[type[Exception], ...], Exit], ...] = (
 
 
 def exit_for(error: Exception) -> Exit:
-    """The code for an error that was raised on purpose. Options, pins and inputs count as usage."""
+    """Return the exit code for an error that was raised on purpose. Options, pins and inputs give `USAGE`."""
     return next((code for kinds, code in _BY_ERROR if isinstance(error, kinds)), Exit.USAGE)

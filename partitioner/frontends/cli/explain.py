@@ -1,4 +1,4 @@
-"""`partitioner explain`."""
+"""Defines the command `partitioner explain`."""
 
 from typing import Annotated
 
@@ -21,7 +21,7 @@ def command(
         ),
     ] = None,
 ) -> None:
-    """Say why a node is where it is, or which one change would help most."""
+    """Say why a node is on its device, or which changes would improve the plan most."""
     from ...report.blockers import blockers
     from ...report.fixes import fixes
 

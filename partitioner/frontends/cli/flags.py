@@ -1,4 +1,4 @@
-"""The flags that every command which plans has in common."""
+"""Defines the flags that all commands which plan have in common."""
 
 import functools
 import inspect
@@ -78,7 +78,7 @@ CacheDir = Annotated[
 
 @dataclass(frozen=True)
 class Planning:
-    """The planning flags as typed. Each field is one flag."""
+    """The planning flags as the user typed them. Each field is one flag."""
 
     devices: Devices = None
     pin: Pins = None
@@ -94,7 +94,7 @@ class Planning:
     cache_dir: CacheDir = None
 
     def arguments(self) -> dict[str, Any]:
-        """The keyword arguments of `partition` that the flags give. The rest keep their defaults."""
+        """Return the keyword arguments of `partition` that the flags set. The rest keep their defaults."""
         given = {
             "devices": split_list(self.devices) if self.devices else None,
             "affinity": pairs("--pin", self.pin, "op:Softmax=CPU") or None,
@@ -125,7 +125,7 @@ class Planning:
 
 
 def sample_for(plan: Plan, typed: list[str] | None) -> dict[str, Any]:
-    """The inputs that `--input` names, and generated ones for the rest."""
+    """Return a sample of the inputs that `--input` names, with generated values for the rest."""
     return full_sample(plan.model, read_inputs(typed, plan.inputs))
 
 
@@ -135,7 +135,7 @@ def check_output(path: Path, model: Path) -> None:
 
 
 def as_it_runs(plan: Plan) -> Plan:
-    """The plan after any fallback at compile time. As it is, if it was made for another machine."""
+    """Return the plan after any fallback at compile time, or unchanged if this machine lacks a device."""
     try:
         return plan.compile().plan
     except DeviceError:
@@ -143,7 +143,7 @@ def as_it_runs(plan: Plan) -> Plan:
 
 
 def with_planning(command: Callable[..., None]) -> Callable[..., None]:
-    """Show the parameter `planning: Planning` of a command to typer as the flags that it stands for."""
+    """Wrap a command so that typer sees its parameter `planning` as the flags that `Planning` holds."""
     own = [p for p in inspect.signature(command, eval_str=True).parameters.values() if p.name != "planning"]
     shared = inspect.signature(Planning).parameters
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *shared.values())]

@@ -1,4 +1,4 @@
-"""`partitioner lower`."""
+"""Defines the command `partitioner lower`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -32,7 +32,7 @@ def command(
     for name, outcome in graph.outcomes.items():
         if outcome.op in ("If", "Loop", "Scan") and outcome.kind != "unused":
             say(f"{name!r} ({outcome.op}) {became(outcome)}")
-    left = {*graph.names, *(name for held in graph.nested.values() for name, _ in held)}
+    left = {*graph.names, *(name for nested in graph.nested.values() for name, _ in nested)}
     for name, reason in rewritten.provenance.declined.items():
         if name in left:
             say(f"{name!r} stays, since {reason}.")

@@ -1,4 +1,4 @@
-"""`partitioner plan`."""
+"""Defines the command `partitioner plan`."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`partitioner run`."""
+"""Defines the command `partitioner run`."""
 
 import json
 import statistics
@@ -19,7 +19,7 @@ from .flags import Inputs, ModelOrFolder, Planning, check_output, sample_for, wi
 from .terminal import say
 
 LOCAL_RAY = "-"
-"""What `--ray` holds when it is given no address."""
+"""The value of `--ray` when it is given no address."""
 
 
 @with_planning
@@ -45,7 +45,7 @@ def command(
     if ray:
         from ...devices.ray import connect
 
-        connect(address)  # Before planning, since a device may exist only on a worker.
+        connect(address)  # Connect before planning, since a device may exist only on a worker.
     plan = planning.plan(model)
     sample = sample_for(plan, inputs)
     session, plan = plan._session("ray" if ray else "local", address)

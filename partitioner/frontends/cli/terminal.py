@@ -1,4 +1,4 @@
-"""What the command prints: results on stdout; progress, warnings and errors on stderr."""
+"""Prints the command's results on stdout, and its progress, warnings and errors on stderr."""
 
 import json
 import sys
@@ -19,7 +19,7 @@ _bar: ContextVar[Progress | None] = ContextVar("bar", default=None)
 
 
 def say(text: str = "") -> None:
-    """Print a result. Markup is not read, and control characters other than line ends are spelled out."""
+    """Print a result. Markup is not interpreted, and control characters other than line ends are escaped."""
     _write(text, sys.stdout)
 
 
@@ -68,7 +68,7 @@ def _progress() -> Iterator[None]:
     task = bar.add_task("")
 
     def show(doing: str, done: int, total: int) -> None:
-        # `update` cannot take a total back, and a bar without one pulses.
+        # Set the total directly, since `update` cannot clear it. A bar without a total pulses.
         bar.tasks[0].total = total or None
         text = f"{doing} ({done:,} of {total:,})" if total else doing
         bar.update(task, description=printable(text), completed=min(done, max(total - 0.001, 0)))

@@ -1,4 +1,4 @@
-"""The values of flags, as people type them."""
+"""Parses the values of flags, as people type them."""
 
 import json
 import re
@@ -11,12 +11,12 @@ from ...model.array_files import read_array, read_arrays
 
 
 def split_list(typed: Iterable[str] | None) -> list[str]:
-    """`-d A,B -d C` as `[A, B, C]`."""
+    """Split the values of a repeated flag at commas, so that `-d A,B -d C` gives `[A, B, C]`."""
     return [part.strip() for text in typed or () for part in text.split(",") if part.strip()]
 
 
 def pairs(flag: str, typed: Iterable[str] | None, example: str) -> dict[str, str]:
-    """Each `KEY=VALUE`, split at the last `=`, since names in a model may hold one."""
+    """Parse each `KEY=VALUE`. It is split at the last `=`, since a name in a model may hold one."""
     found: dict[str, str] = {}
     for text in typed or ():
         key, _, value = text.rpartition("=")
@@ -29,7 +29,7 @@ def pairs(flag: str, typed: Iterable[str] | None, example: str) -> dict[str, str
 
 
 def parse_shapes(typed: Iterable[str] | None) -> dict[str, list[int]]:
-    """`NAME=1,3,224,224`. Also `1x3x224x224`, brackets, and `[]` for a scalar."""
+    """Parse each `NAME=1,3,224,224`. The form `1x3x224x224`, brackets, and `[]` for a scalar work too."""
     shapes = {}
     for name, text in pairs("--shape", typed, "input=1,3,224,224").items():
         sizes = [size for size in re.split(r"[,x\s]+", text.strip("[]()").lower()) if size]
@@ -40,12 +40,12 @@ def parse_shapes(typed: Iterable[str] | None) -> dict[str, list[int]]:
 
 
 def parse_constants(typed: Iterable[str] | None) -> dict[str, Any]:
-    """`NAME=VALUE`: a number, `true` or `false`, a list of them, quoted text, or a `.npy` file."""
+    """Parse each `NAME=VALUE`: a number, `true` or `false`, a list of them, quoted text, or a `.npy` file."""
     return {name: _constant(name, text) for name, text in pairs("--constant", typed, "sr=16000").items()}
 
 
 def read_inputs(typed: Iterable[str] | None, names: Sequence[str]) -> dict[str, Any]:
-    """`FILE.npz`, `NAME=FILE.npy`, or a bare `FILE.npy` for the next of `names` that has no value yet."""
+    """Read each `FILE.npz` or `NAME=FILE.npy`. A bare `FILE.npy` is the next of `names` without a value."""
     found: dict[str, Any] = {}
     for text in typed or ():
         name, _, file = ("", "", text) if Path(text).exists() else text.rpartition("=")

@@ -1,4 +1,4 @@
-"""`partitioner verify`."""
+"""Defines the command `partitioner verify`."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +21,7 @@ def command(
         typer.Option("-o", "--output", metavar="FOLDER", help="Where the wrong node is written, if any is."),
     ] = Path("culprit"),
 ) -> None:
-    """Compare with the unsplit model, and find the first wrong node. --tolerance is the bound."""
+    """Compare with the unsplit model, and find the first wrong node if the error exceeds --tolerance."""
     plan = (planning if planning.samples else replace(planning, tolerance=None)).plan(model)
     report = plan.verify(sample_for(plan, inputs), planning.tolerance, output)
     say(str(report))

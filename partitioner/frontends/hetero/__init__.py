@@ -1,4 +1,4 @@
-"""The OpenVINO-shaped front: a drop-in for programs that use HETERO. Imports openvino."""
+"""Replaces HETERO, with classes that have the interface of OpenVINO's. Importing this loads openvino."""
 
 from .core import Core, compile_model
 from .queue import AsyncInferQueue

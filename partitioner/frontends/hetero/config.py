@@ -1,4 +1,4 @@
-"""A HETERO device string and its properties, sorted into what each device gets."""
+"""Reads a HETERO device string and its properties, and works out which properties each device gets."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from ..arguments import configured
 
 PRIORITIES, PER_DEVICE, POLICY = "MULTI_DEVICE_PRIORITIES", "DEVICE_PROPERTIES", "MODEL_DISTRIBUTION_POLICY"
 BUDGET = "MEMORY_BUDGET"
-"""A device's property of our own, for `PIPELINE_PARALLEL` on devices that report no memory."""
+"""A device property that partitioner adds, for `PIPELINE_PARALLEL` on devices that report no memory."""
 _OF_THE_CORE = (
     "CACHE_MODE",
     "ENABLE_MMAP",
@@ -37,7 +37,7 @@ def is_hetero(device: Any) -> bool:
 
 
 def key_of(key: Any) -> str:
-    """A property's name, from the name itself or from `openvino.properties`."""
+    """Return a property's name, given the name itself or an object of `openvino.properties`."""
     return str(key() if callable(key) else key)
 
 
@@ -56,7 +56,7 @@ def backends_in(core: ov.Core) -> Backends:
 def settings(
     core: ov.Core, backends: Backends, device: str, config: Mapping[Any, Any] | None, model_format: str
 ) -> Settings:
-    """A top-level property goes to each OpenVINO device that has it. Raises if a device is missing."""
+    """Resolve the devices, or raise if one is missing. Each gets the top-level properties that it has."""
     given = {key_of(key): _value(value) for key, value in (config or {}).items()}
     stated = given.pop(PRIORITIES, None)
     priorities = device.partition(":")[2].strip() or stated or core.get_property("HETERO", PRIORITIES)
@@ -68,7 +68,7 @@ def settings(
     own = _per_device(given, names)
     budgets = {name: properties.pop(BUDGET) for name, properties in own.items() if BUDGET in properties}
     supported = {name: _supported(core, name) for name in names}
-    # What the core's own cache would keep of each piece is kept in ours.
+    # Our cache keeps the blob of each subgraph, so turn the core's own cache off.
     shared = given | {"CACHE_DIR": ""} if cache_dir else given
     options = {
         name: {key: value for key, value in shared.items() if key in supported[name]} | own.get(name, {})
@@ -110,7 +110,7 @@ def _value(value: Any) -> Any:
 
 
 def _per_device(given: dict[str, Any], names: list[str]) -> dict[str, dict[str, Any]]:
-    """Take each spelling of a device's own properties out of `given`."""
+    """Remove the properties of single devices from `given`, however they are spelled, and return them."""
     found = {
         canonical(name): dict(_as_map(entry)) for name, entry in _as_map(given.pop(PER_DEVICE, {})).items()
     }
@@ -123,7 +123,7 @@ def _per_device(given: dict[str, Any], names: list[str]) -> dict[str, dict[str, 
 
 
 def _as_map(value: Any) -> Mapping[str, Any]:
-    """A dict, or OpenVINO's text for one: `{CPU:{NUM_STREAMS:2}}`."""
+    """Return a dict as it is, or parse OpenVINO's text for one, such as `{CPU:{NUM_STREAMS:2}}`."""
     if isinstance(value, Mapping):
         return value
     text = str(value).strip()

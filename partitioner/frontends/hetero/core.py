@@ -1,4 +1,4 @@
-"""`openvino.Core`, with HETERO served by the partitioner."""
+"""Extends `openvino.Core`, so that partitioner does the work of HETERO."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from .ports import Ports
 
 
 class Core(ov.Core):
-    """A device string that starts with `HETERO` is ours. Everything else is OpenVINO's own."""
+    """An `openvino.Core` in which partitioner serves the devices `HETERO...`, and OpenVINO all others."""
 
     def compile_model(
         self,
@@ -36,7 +36,7 @@ class Core(ov.Core):
         *,
         weights: bytes | None = None,
     ) -> Any:
-        """`model` is an `openvino.Model`, or the path of any model that OpenVINO reads."""
+        """Compile an `openvino.Model`, or the file of any model that OpenVINO reads."""
         if device_name is None or not is_hetero(device_name):
             return super().compile_model(model, device_name, config, weights=weights)
         if weights is not None:
@@ -59,7 +59,7 @@ class Core(ov.Core):
     def query_model(
         self, model: ov.Model, device_name: str, config: Mapping[Any, Any] | None = None
     ) -> dict[str, str]:
-        """For each op, the first device that takes it. One that no device takes is left out."""
+        """Return the first device that accepts each node. A node that no device accepts is left out."""
         if not is_hetero(device_name):
             return super().query_model(model, device_name, config)
         driver = Driver(backends_in(self))
@@ -67,14 +67,14 @@ class Core(ov.Core):
         problem = ask_devices(
             Problem(read_model(model, {}, {}, core=self), targets, Options()), driver.context()
         )
-        graph, columns, ops = problem.graph, problem.support.verdicts, model.get_ordered_ops()
-        able = {graph.names[node]: supporting_devices(columns, [node]) for node in graph.placed}
+        graph, verdicts, ops = problem.graph, problem.support.verdicts, model.get_ordered_ops()
+        able = {graph.names[node]: supporting_devices(verdicts, [node]) for node in graph.placed}
         found: dict[int, int | None] = {}
         names = unique_names(ops)[0]
         for op, name in zip(ops, names, strict=True):
             if name in able:
                 found[op.get_instance_id()] = min(able[name], default=None)
-        for op in reversed(ops):  # Ports and constants go with a neighbour.
+        for op in reversed(ops):  # Inputs, outputs and constants get the device of a neighbour.
             readers = (target.get_node() for value in op.outputs() for target in value.get_target_inputs())
             near = (
                 found.get(other.get_instance_id())
@@ -87,7 +87,7 @@ class Core(ov.Core):
     def import_model(
         self, model_stream: Any, device_name: str, config: Mapping[Any, Any] | None = None
     ) -> Any:
-        """Open what `export_model` gave. The devices are those that it was compiled for."""
+        """Open what `export_model` wrote. It runs on the devices that it was compiled for."""
         if is_hetero(device_name):
             from .exporting import import_model, is_ours
 
@@ -99,7 +99,7 @@ class Core(ov.Core):
 def compile_model(
     model: Any, device_name: str | None = "AUTO", config: Mapping[Any, Any] | None = None
 ) -> Any:
-    """`openvino.compile_model`, in a `Core` of its own."""
+    """Compile a model in a new `Core`, as `openvino.compile_model` does."""
     return Core().compile_model(model, device_name, config)
 
 

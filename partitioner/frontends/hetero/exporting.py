@@ -31,7 +31,7 @@ def _content(stream: Any) -> memoryview:
 
 
 def is_ours(stream: Any) -> bool:
-    """Tell an export of this package from one of OpenVINO's own."""
+    """Tell whether a stream holds a model that this package exported, rather than OpenVINO itself."""
     return bytes(_content(stream)[: len(_ZIP)]) == _ZIP
 
 

@@ -1,4 +1,4 @@
-"""The inputs and outputs of a compiled model as OpenVINO's ports, and results indexed by them."""
+"""Presents a compiled model's inputs and outputs as OpenVINO's ports, and its results as indexed by them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from ...session import Session
 
 
 class Side:
-    """The inputs, or the outputs."""
+    """The ports on one side of a model: either its inputs or its outputs."""
 
     def __init__(self, role: str, ports: Sequence[ov.Output]) -> None:
         self.role, self.ports = role, list(ports)
@@ -27,7 +27,7 @@ class Side:
         self._by_node = {port.get_node().get_friendly_name(): at for at, port in enumerate(ports)}
 
     def find(self, key: Any) -> int | None:
-        """By position, name or port. A port of the model that was compiled counts too."""
+        """Return the position for an index, a name or a port (even of the original model), or else None."""
         if isinstance(key, str):
             return self._by_name.get(key)
         if isinstance(key, int | np.integer):
@@ -41,7 +41,7 @@ class Side:
         return next(own, self._by_node.get(key.get_node().get_friendly_name(), next(named, None)))
 
     def position(self, key: Any = None) -> int:
-        """With no key, that of the only one."""
+        """Return the position for `key`, or raise `InputError`. Without a key, take the only port."""
         found = self.find(key) if key is not None else 0 if len(self.ports) == 1 else None
         if found is None:
             asked = (
@@ -55,7 +55,7 @@ class Side:
 
 
 class Ports:
-    """`described` is plain data, which an exported model stores."""
+    """A compiled model's inputs and outputs. `described` holds them as plain data, for exports."""
 
     def __init__(self, described: dict[str, Any]) -> None:
         self.described, self.model_name = described, described["name"]
@@ -79,7 +79,7 @@ class Ports:
 
     @classmethod
     def of_session(cls, session: Session) -> Ports:
-        """Describe an ONNX model. As in OpenVINO, an input that has a default is no port."""
+        """Return the ports of an ONNX model. As in OpenVINO, an input that has a default is not a port."""
 
         def described(port: Port) -> dict[str, Any]:
             name, known = port.name, port.type
@@ -107,7 +107,7 @@ def _node(port: dict[str, Any], role: str) -> ov.Node:
 
 
 class Results(OVDict):
-    """An `OVDict` that takes our ports, which OpenVINO's own refuses."""
+    """An `OVDict` that accepts our ports as keys, which OpenVINO's own class refuses."""
 
     def __init__(self, side: Side, arrays: Sequence[np.ndarray]) -> None:
         super().__init__(dict(zip(side.ports, arrays, strict=True)))

@@ -1,4 +1,4 @@
-"""The graphs that the devices really run, joined into one model."""
+"""Joins the graphs that the devices really run into one OpenVINO model."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .ports import Ports
 
 
 class Subgraph(ov.Op):
-    """Stands for a step whose runtime shows no graph."""
+    """A placeholder node for a step whose runtime shows no graph."""
 
     def __init__(self, inputs: Sequence[ov.Output], outputs: Sequence[Port]) -> None:
         self._ports = outputs
@@ -29,8 +29,8 @@ class Subgraph(ov.Op):
             self.set_output_type(at, element_type(port.type.dtype), partial_shape(port.type.shape))
 
 
-def runtime_model(built: CompiledProgram, ports: Ports) -> ov.Model:
-    schedule = built.program.schedule
+def runtime_model(program: CompiledProgram, ports: Ports) -> ov.Model:
+    schedule = program.program.schedule
     values = {
         slot: to_constant(array, schedule.ports[slot].name).output(0)
         for slot, array in schedule.constants.items()

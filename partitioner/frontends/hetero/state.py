@@ -1,4 +1,4 @@
-"""`openvino.VariableState`, over one variable of a request's state."""
+"""Replaces `openvino.VariableState`."""
 
 import openvino as ov
 
@@ -7,7 +7,7 @@ from ...session import SessionState
 
 
 class VariableState:
-    """Behaves as OpenVINO's class does. Reading `state` gives a copy."""
+    """One variable of a request, which behaves as in OpenVINO. Reading `state` gives a copy."""
 
     def __init__(self, state: SessionState, name: str) -> None:
         self._state, self.name = state, name
