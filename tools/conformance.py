@@ -1,4 +1,4 @@
-"""The `onnx` package's node tests through `devices=["CPU"]`, each in a capped child process.
+"""The `onnx` package's node tests through `devices=["CPU"]`, in capped child processes.
 
     python -m tools.conformance [--every N] [--alone | --device NAME] [--json FILE] [NAME...]
 
@@ -8,6 +8,7 @@ The exit code is 1 if any crashes.
 """
 
 import argparse
+import gc
 import json
 import multiprocessing
 import os
@@ -30,6 +31,8 @@ from runtime.tensors import is_float
 
 MEMORY = 8 * 2**30
 SECONDS = 60
+CASES_PER_CHILD = 40
+"""The runtimes take longer to start in a new process than most cases take to run."""
 OPENVINO = "OV:CPU"
 
 
@@ -108,33 +111,59 @@ def _on_openvino(case: Any) -> str:
     return f"passed on {OPENVINO}" if passed else "wrong"
 
 
-def _child(case: Any, alone: bool, device: str, pipe: Connection) -> None:
+def _child(batch: Sequence[Any], alone: bool, device: str, pipe: Connection) -> None:
+    """Send for each case whether it counts, and then its outcome if it does."""
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY, resource.getrlimit(resource.RLIMIT_AS)[1]))
     warnings.simplefilter("ignore")
-    if _on_onnxruntime(case):
-        pipe.send("crashed")
-        try:
-            pipe.send(_on_openvino(case) if alone else _through_partitioner(case, device))
-        except Exception as error:
-            pipe.send(f"error: {type(error).__name__}: {error}"[:400])
+    for case in batch:
+        pipe.send(counts := _on_onnxruntime(case))
+        if counts:
+            try:
+                outcome = _on_openvino(case) if alone else _through_partitioner(case, device)
+            except Exception as error:
+                outcome = f"error: {type(error).__name__}: {error}"[:400]
+            gc.collect()  # A crash in a destructor belongs to this case, and not to the next.
+            pipe.send(outcome)
     os._exit(0)
+
+
+def _receive(pipe: Connection) -> Any:
+    """Return the child's next message, or None if it has died or hangs."""
+    try:
+        return pipe.recv() if pipe.poll(SECONDS) else None
+    except EOFError:
+        return None
+
+
+def _in_one_child(batch: Sequence[Any], alone: bool, device: str) -> Iterator[str | None]:
+    """Yield each case's outcome, or None if it does not count, up to the first that ends the child."""
+    ours, theirs = multiprocessing.Pipe(duplex=False)
+    child = multiprocessing.get_context("fork").Process(target=_child, args=(batch, alone, device, theirs))
+    child.start()
+    theirs.close()
+    try:
+        for _ in batch:
+            counts = _receive(ours)
+            outcome = (_receive(ours) or "crashed") if counts else None
+            yield outcome
+            if counts is None or outcome == "crashed":
+                return
+    finally:
+        child.kill()
+        child.join()
 
 
 def outcomes(chosen: Sequence[Any], alone: bool = False, device: str = OPENVINO) -> Iterator[tuple[str, str]]:
     """The name and the outcome of each case that ONNX Runtime passes."""
     runtime.known_devices("ORT")  # Imported once, before the forks.
     runtime.open_backend("OV:CPU")
-    for case in chosen:
-        ours, theirs = multiprocessing.Pipe(duplex=False)
-        child = multiprocessing.get_context("fork").Process(target=_child, args=(case, alone, device, theirs))
-        child.start()
-        child.join(SECONDS)
-        child.kill()
-        said = []
-        while ours.poll():
-            said.append(ours.recv())
-        if said:
-            yield case.name, said[-1]
+    gc.freeze()  # The children's collections then pass over the cases.
+    done = 0
+    while done < len(chosen):
+        for outcome in _in_one_child(chosen[done : done + CASES_PER_CHILD], alone, device):
+            if outcome:
+                yield chosen[done].name, outcome
+            done += 1
 
 
 def main() -> int:
