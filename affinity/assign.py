@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from .claims import JointClaim, Support
-from .verdict import SETBACKS, Cause, Decision, Verdict
+from .verdict import FOUND_BY_TRYING, Cause, Decision, Verdict
 
 Groups = Sequence[Sequence[int]]
 
@@ -172,7 +172,7 @@ class _Assigner:
         pin = self.pins[node]
         columns = [self.verdicts[device] for device in pin.devices]
         found = [pin.devices[at] for at in supporting_devices(columns, [node])]
-        if not found and not any(column[node].cause in SETBACKS for column in columns):
+        if not found and not any(column[node].cause in FOUND_BY_TRYING for column in columns):
             raise Unplaceable([node], pin)
         return found
 
@@ -188,6 +188,6 @@ class _Assigner:
 
     def _by_priority(self, device: int, node: int) -> Decision:
         causes = [column[node].cause for column in self.verdicts[:device]]
-        cause = next((cause for cause in causes if cause in SETBACKS), Cause.SUPPORT)
+        cause = next((cause for cause in causes if cause in FOUND_BY_TRYING), Cause.SUPPORT)
         reason = "it is the next device that takes the node" if device else "the first device takes the node"
         return self.decision(self.devices[device], cause, reason)

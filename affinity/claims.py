@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from .graph import Graph
-from .verdict import SETBACKS, Cause, Decision, Verdict
+from .verdict import FOUND_BY_TRYING, Cause, Decision, Verdict
 
 _COPIED = Verdict(True, "it is fed by constants alone, and goes with its readers")
 _UNASKED = Verdict(True, "it was not asked, since every node is pinned")
@@ -121,6 +121,6 @@ def _when_parted(alone: Verdict, claim: Claim) -> Verdict:
 
 
 def _with_precision(verdict: Verdict, note: Verdict) -> Verdict:
-    if not verdict.accepted or verdict.cause in SETBACKS:
+    if not verdict.accepted or verdict.cause in FOUND_BY_TRYING:
         return verdict
     return replace(verdict, reason=f"{verdict.reason}, {note.reason}", half=note.half)

@@ -21,7 +21,7 @@ class Cause(StrEnum):
     CONTROL_FLOW = "control flow"
 
 
-SETBACKS = (Cause.COMPILE_FAILURE, Cause.ACCURACY, Cause.MEMORY)
+FOUND_BY_TRYING = (Cause.COMPILE_FAILURE, Cause.ACCURACY, Cause.MEMORY)
 """The causes that are found only by trying a plan, after the device has accepted the node."""
 
 

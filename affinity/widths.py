@@ -46,7 +46,7 @@ class Widths:
                         small or graph.types[value].dtype == "bool" or (op, position) == ("TopK", 1)
                     )
 
-    def hazard(self, node: int) -> Verdict | None:
+    def objection(self, node: int) -> Verdict | None:
         """Return a 32-bit device's verdict on a node that it accepts, or None if nothing can go wrong."""
         graph = self._graph
         op, values = graph.ops[node], [v for v in (*graph.reads[node], *graph.writes[node]) if v >= 0]

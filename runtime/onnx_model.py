@@ -148,7 +148,7 @@ def dense_tensor(sparse: SparseTensorProto) -> TensorProto:
     return numpy_helper.from_array(dense, sparse.values.name)
 
 
-def let_go_of_pages() -> None:
+def release_mapped_pages() -> None:
     """Take mapped weights out of this process's resident memory. Those that are read again come back."""
     for mapping in list(_mappings.values()) if hasattr(mmap, "MADV_DONTNEED") else ():
         mapping.madvise(mmap.MADV_DONTNEED)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from affinity.verdict import SETBACKS
+from affinity.verdict import FOUND_BY_TRYING
 
 from ..core.problem import Problem
 from ..planning.groups import must_groups
@@ -20,5 +20,5 @@ def check_pins(problem: Problem, context: Context) -> Problem:
 def ask_devices(problem: Problem, context: Context) -> Problem:
     """Find the must-groups and the claims for the current model. Earlier claims from failures are kept."""
     problem = replace(problem, must_groups=must_groups(problem.graph, problem.targets))
-    setbacks = [claim for claim in problem.claims if claim.verdict.cause in SETBACKS]
-    return replace(problem, claims=(*context.oracle.claims(problem), *setbacks))
+    failures = [claim for claim in problem.claims if claim.verdict.cause in FOUND_BY_TRYING]
+    return replace(problem, claims=(*context.oracle.claims(problem), *failures))

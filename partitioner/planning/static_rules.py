@@ -62,7 +62,7 @@ class StaticRules:
             elif node in graph.nested:
                 verdict = self._inside(target, capabilities, node)
             if verdict is None and not capabilities.wide_types:
-                verdict = self._widths.hazard(node)
+                verdict = self._widths.objection(node)
             if verdict:
                 found[node] = verdict
         return found

@@ -4,7 +4,7 @@ from affinity.graph import ABSENT
 
 from ..core.plan import ControlStep, PlanData
 from ..plumbing.text import count, printable
-from .overview import overview_of, volume
+from .overview import overview_of, total_size
 from .picture import colour_of, edges
 from .summary import shortened
 
@@ -33,7 +33,10 @@ def subgraphs_dot(plan: PlanData) -> str:
         lines.append(f"s{site.index} [label={label}, {_filled(plan, site.subgraph.device)}];")
     for (writer, reader), links in edges(overview.links).items():
         stays = overview.sites[writer].subgraph.device == overview.sites[reader].subgraph.device
-        label, names = _text(volume(link.type for link in links)), _text(*(link.value for link in links[:10]))
+        label, names = (
+            _text(total_size(link.type for link in links)),
+            _text(*(link.value for link in links[:10])),
+        )
         lines.append(f"s{writer} -> s{reader} [label={label}, tooltip={names}{', style=dashed' * stays}];")
     return _digraph("subgraphs", lines)
 

@@ -11,7 +11,7 @@ from ..core.plan import Placement, PlanData, Subgraph
 from ..plumbing.table import table
 from ..plumbing.text import count, listing, printable, suggest
 from .merging import apart, why_apart
-from .overview import Overview, Site, overview_of, volume
+from .overview import Overview, SubgraphSite, overview_of, total_size
 
 _PARTS_SHOWN = 5
 
@@ -33,12 +33,12 @@ def all_outcomes(plan: PlanData) -> dict[str, NodeOutcome]:
     return {name: outcome for part in plan.walk() for name, outcome in part.outcomes.items()}
 
 
-def became(outcome: NodeOutcome) -> str:
+def describe_outcome(outcome: NodeOutcome) -> str:
     """Describe a node's outcome, such as `was folded: it is computed from constants.`"""
     return f"{'is' if outcome.kind == 'unused' else 'was'} {outcome.kind}: {sentence(outcome.reason)}"
 
 
-def answer(verdict: Verdict) -> str:
+def short_verdict(verdict: Verdict) -> str:
     """Describe a verdict in a word or two."""
     if not verdict.accepted:
         return "refuses" if verdict.cause is Cause.SUPPORT else f"refuses ({verdict.cause})"
@@ -63,7 +63,7 @@ def _by_name(plan: PlanData, overview: Overview, name: str) -> list[str]:
         lines += [f"Node {name!r} is in a body of {holder!r}, and runs where that does.", ""]
         lines += _placed(plan, overview, holder, overview.placements[holder])
     if outcome:
-        lines.append(f"Node {name!r} ({outcome.op}) {became(outcome)}")
+        lines.append(f"Node {name!r} ({outcome.op}) {describe_outcome(outcome)}")
     parts = {n: p for n, p in overview.placements.items() if p.origin == name != n}
     if parts:
         lines += _parts(plan, overview, name, parts)
@@ -87,7 +87,10 @@ def _placed(plan: PlanData, overview: Overview, name: str, placement: Placement)
     if placement.origin != name:
         lines.append(f"It comes from node {placement.origin!r}.")
     verdicts = zip(plan.devices, placement.verdicts, strict=False)
-    rows = [[device.name, answer(verdict), " ".join(verdict.reason.split())] for device, verdict in verdicts]
+    rows = [
+        [device.name, short_verdict(verdict), " ".join(verdict.reason.split())]
+        for device, verdict in verdicts
+    ]
     rows += [[device, "is missing", reason] for device, reason in plan.missing.items()]
     lines += [*table(rows, indent="  "), f"Decided by {decision.cause}: {sentence(decision.reason)}"]
     lines += [sentence(part.remarks[name]) for part in plan.walk() if name in part.remarks]
@@ -111,7 +114,7 @@ def _parts(plan: PlanData, overview: Overview, name: str, parts: dict[str, Place
     return lines
 
 
-def _find_site(plan: PlanData, overview: Overview, wanted: str | int | Subgraph) -> Site:
+def _find_site(plan: PlanData, overview: Overview, wanted: str | int | Subgraph) -> SubgraphSite:
     if isinstance(wanted, Subgraph):
         site = next((site for site in overview.sites if site.subgraph == wanted), None)
         if site is None:
@@ -136,7 +139,7 @@ def _hint(plan: PlanData, overview: Overview, typed: str) -> str:
     return suggest(typed, known) or f" The nodes are {listing(list(dict.fromkeys(known)))}."
 
 
-def _subgraph(overview: Overview, site: Site) -> list[str]:
+def _subgraph(overview: Overview, site: SubgraphSite) -> list[str]:
     subgraph, types = site.subgraph, site.plan.types
     lines = [
         f"Subgraph {site.index} runs {count(len(site.placed), 'node')} on {subgraph.device}: {site.ops(6)}.",
@@ -144,7 +147,7 @@ def _subgraph(overview: Overview, site: Site) -> list[str]:
         f"  nodes:  {listing(site.placed)}",
     ]
     for verb, values in (("reads: ", subgraph.inputs), ("writes:", subgraph.outputs)):
-        lines.append(f"  {verb} {listing(values)} ({volume(types[value] for value in values)})")
+        lines.append(f"  {verb} {listing(values)} ({total_size(types[value] for value in values)})")
     return lines + why_apart(overview, site.index, apart(overview).get(site.index))
 
 

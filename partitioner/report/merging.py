@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from ..core.plan import ControlStep, PlanData
-from .overview import Overview, Site
+from .overview import Overview, SubgraphSite
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def apart(overview: Overview) -> dict[int, Apart]:
     Each search covers only the steps between the two, so all take O(devices * boundary values).
     """
     found = {}
-    last: dict[tuple[object, str], Site] = {}
+    last: dict[tuple[object, str], SubgraphSite] = {}
     indices = {(site.inside, site.position): site.index for site in overview.sites}
     for site in overview.sites:
         key = (site.inside, site.subgraph.device)

@@ -14,7 +14,7 @@ from ..plumbing.text import size
 
 
 @dataclass(frozen=True)
-class Site:
+class SubgraphSite:
     """A subgraph with its place in the plan. `index` is its position in `Plan.subgraphs`."""
 
     index: int
@@ -52,7 +52,7 @@ class Link:
 
 @dataclass
 class Overview:
-    sites: list[Site] = field(default_factory=list)
+    sites: list[SubgraphSite] = field(default_factory=list)
     links: list[Link] = field(default_factory=list)
     placements: dict[str, Placement] = field(default_factory=dict)
     """The placement of each node, at any depth."""
@@ -83,7 +83,7 @@ def _follow(
             writers.update(_follow_bodies(step, inside, writers, overview))
             continue
         index = len(overview.sites)
-        overview.sites.append(Site(index, step, plan, position, inside))
+        overview.sites.append(SubgraphSite(index, step, plan, position, inside))
         for node in step.nodes:
             overview.homes.setdefault(node, []).append(index)
         for value in step.inputs:
@@ -111,13 +111,13 @@ def _follow_bodies(
     return writers
 
 
-def volume(types: Iterable[ValueType]) -> str:
+def total_size(types: Iterable[ValueType]) -> str:
     """Format the total size of some values: `1.5 KiB`, or `1.5 KiB+` if a size is known only at run time."""
     types = list(types)
     return size(sum(kind.nbytes for kind in types)) + ("" if all(kind.static for kind in types) else "+")
 
 
-def standing(device: PlannedDevice) -> str:
+def device_caveats(device: PlannedDevice) -> str:
     """Describe how a device differs from real hardware at full precision, such as `emulated on ORT:CPU`."""
     facts = []
     if device.emulated:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ..core.plan import PlanData
 from ..plumbing.text import count, listing, printable
-from .overview import Link, Overview, Site, overview_of, standing, volume
+from .overview import Link, Overview, SubgraphSite, device_caveats, overview_of, total_size
 from .summary import headline, shortened
 
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442")
@@ -120,7 +120,10 @@ def _label(x: float, y: float, text: str, room: float, style: str = "faint", anc
 def _lane_labels(plan: PlanData, layout: _Layout) -> list[str]:
     parts = []
     for device in plan.devices:
-        top, facts = layout.lanes[device.name], standing(device).replace(" on ", ", on ", 1).split(", ")[:3]
+        top, facts = (
+            layout.lanes[device.name],
+            device_caveats(device).replace(" on ", ", on ", 1).split(", ")[:3],
+        )
         first = top + _BOX / 2 + 4 - 7.5 * len([fact for fact in facts if fact])
         colour = colour_of(plan, device.name)
         parts += [
@@ -143,7 +146,7 @@ def _drawing(
     return [*lanes, *_brackets(overview, layout), *_transfers(overview, layout), *boxes]
 
 
-def _box(plan: PlanData, site: Site, layout: _Layout, caption: str | None, live: bool) -> str:
+def _box(plan: PlanData, site: SubgraphSite, layout: _Layout, caption: str | None, live: bool) -> str:
     (left, width), top = layout.boxes[site.index], layout.lanes[site.subgraph.device]
     colour, size = colour_of(plan, site.subgraph.device), count(len(site.placed), "node")
     title = escape(f"Subgraph {site.index} on {site.subgraph.device}, {size}: {site.ops()}")
@@ -173,7 +176,7 @@ def _transfers(overview: Overview, layout: _Layout) -> list[str]:
         y1, y2 = (from_top + _BOX, to_top) if from_top < to_top else (from_top, to_top + _BOX)
         bend = y1 + math.copysign(_GUTTER / 2, y2 - y1)
         stroke = min(1 + 9 * math.sqrt(weights[writer, reader] / heaviest), from_width / 2, to_width / 2)
-        amount = volume(link.type for link in links)
+        amount = total_size(link.type for link in links)
         title = escape(f"#{writer} to #{reader}, {amount}: {listing([link.value for link in links], 4)}")
         curves.append(
             f'<path class="transfer t{writer} t{reader}" d="M{x1:.1f} {y1:.0f}C{x1:.1f} {bend:.0f} {x2:.1f} '

@@ -11,7 +11,7 @@ from ..core.target import PlannedDevice
 from ..plumbing.table import table
 from ..plumbing.text import count, printable
 from .fallbacks import moved_groups, refused_groups, why_idle
-from .overview import Overview, overview_of, standing, volume
+from .overview import Overview, device_caveats, overview_of, total_size
 
 _GROUPS_SHOWN = 8
 _REASON_SHOWN = 160
@@ -58,7 +58,7 @@ def device_rows(plan: PlanData, overview: Overview) -> list[list[str]]:
     total = sum(share.nodes for share in found) or 1
     rows = [["Device", "Nodes", "Share", "Subgraphs", "Bytes in", "Bytes out"]]
     for share in found:
-        facts = standing(share.device)
+        facts = device_caveats(share.device)
         name = f"{share.device.name} ({facts})" if facts else share.device.name
         percent = f"{share.nodes / total:.1%}"
         rows.append(
@@ -67,8 +67,8 @@ def device_rows(plan: PlanData, overview: Overview) -> list[list[str]]:
                 f"{share.nodes:,}",
                 percent,
                 f"{share.subgraphs:,}",
-                volume(share.received),
-                volume(share.sent),
+                total_size(share.received),
+                total_size(share.sent),
             ]
         )
     return rows

@@ -91,7 +91,8 @@ class Verification:
             lines.append(f"A near tie reorders {listing(self.ties)}. That is no fault, and is not counted.")
         if self.random:
             lines.append(
-                f"Not comparable, since random: {listing(self.random)}. The reference got the same draws."
+                f"Not comparable, since random: {listing(self.random)}. "
+                "The reference got the same random values."
             )
         if fault := self.fault:
             lines.append(

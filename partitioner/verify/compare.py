@@ -32,7 +32,7 @@ def compare(
 ) -> Comparison:
     """Compare the values in `got` with the reference's on `inputs`, at the outputs of the model.
 
-    Where `got` holds one of `ties.choices` and it differs by a near tie, the reference follows that choice,
+    Where `got` holds one of `ties.choosers` and it differs by a near tie, the reference follows that choice,
     so that the error left is the real one. Where `got` holds intermediate values in place of outputs, the
     reference finishes the model from them. This costs one run, and one more for each tie.
     """

@@ -29,7 +29,7 @@ from ..planning.solve import solve
 from .compare import Comparison, compare
 from .error import ROUNDING, relative_error
 from .random_ops import random_values
-from .ties import choices
+from .ties import choosers
 
 Unit = Sequence[int]
 Build = Callable[[PlanData, Sequence[str]], CompiledProgram]
@@ -60,7 +60,7 @@ class ErrorMeter:
         self, program: CompiledProgram, sample: Mapping[str, Any], also: Collection[str] = ()
     ) -> dict[str, Any]:
         """Run a plan, and return by name its outputs, its chosen indices, its random values and `also`."""
-        wanted = dict.fromkeys([*choices(self.reference.graph), *self.random_values, *also])
+        wanted = dict.fromkeys([*choosers(self.reference.graph), *self.random_values, *also])
         if extra := [name for name in wanted if name not in program.plan.outputs]:
             program = self.build(program.plan, extra)
         plan = program.plan

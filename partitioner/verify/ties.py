@@ -25,11 +25,6 @@ def choosers(graph: Graph) -> dict[str, int]:
     return found
 
 
-def choices(graph: Graph) -> list[str]:
-    """Return the names of the chosen indices, which `compare` needs from a run to tell ties from faults."""
-    return list(choosers(graph))
-
-
 def near_tie(
     op: str,
     attributes: Mapping[str, Any],

@@ -70,7 +70,7 @@ class LoopDriver:
 
 
 @dataclass(frozen=True)
-class Walk:
+class ScanAxis:
     """The axis and the direction in which a Scan goes through an input, or fills an output."""
 
     axis: int
@@ -83,8 +83,8 @@ class ScanDriver:
 
     body: Body
     carried: int
-    reads: tuple[Walk, ...]
-    writes: tuple[Walk, ...]
+    reads: tuple[ScanAxis, ...]
+    writes: tuple[ScanAxis, ...]
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         state = list(inputs[: self.carried])
@@ -108,7 +108,7 @@ class ScanDriver:
 
 
 @dataclass(frozen=True)
-class Bound:
+class DriverStep:
     """An executable that fits a driver to the ports of a step, which has each value once and no constants.
 
     The driver's input `k` is `fixed[k]` if there is one, else the step's input at `positions[k]`.

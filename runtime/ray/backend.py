@@ -17,7 +17,7 @@ import ray
 from ..contract import Backend, Capabilities, CompileOptions, Refusal, Submodel, Unavailable
 from ..tensors import owned
 from .cluster import describe, shortage
-from .host import Host
+from .host import DeviceActor
 from .packing import pack
 
 RETRIES = 3
@@ -69,7 +69,7 @@ class RayBackend(Backend):
         self.device, self.resources = device, dict(resources)
         custom = dict(resources)
         self.actor = (
-            ray.remote(Host)
+            ray.remote(DeviceActor)
             .options(
                 num_cpus=custom.pop("CPU", 0),
                 num_gpus=custom.pop("GPU", 0),

@@ -13,7 +13,7 @@ from ..registry import open_backend
 from .packing import PackedSubmodel, unpacked
 
 
-class Host:
+class DeviceActor:
     """The actor. Ray restarts it empty, so each call says where its submodel can be fetched again."""
 
     def __init__(

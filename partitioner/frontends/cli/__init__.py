@@ -11,7 +11,7 @@ from ...core.errors import PartitionerError
 from ...version import VERSION
 from . import bench, branches, convert, devices, dump, explain, lower, plan, run, verify
 from .exits import Exit, exit_for
-from .terminal import complain, session
+from .terminal import complain, plain_output
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "devices": devices.command,
@@ -40,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name, command in COMMANDS.items():
         app.command(name)(command)
     try:
-        with session():
+        with plain_output():
             typer.main.get_command(app)(
                 _spelled_out(sys.argv[1:] if arguments is None else arguments), "partitioner"
             )

@@ -42,7 +42,7 @@ def _write(text: str, stream: TextIO) -> None:
 
 
 @contextmanager
-def session() -> Iterator[None]:
+def plain_output() -> Iterator[None]:
     """Show each warning as one plain message, and progress if stderr is a terminal."""
     with warnings.catch_warnings(), _progress():
         warnings.simplefilter("default", PartitionerWarning)

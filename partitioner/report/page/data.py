@@ -4,10 +4,10 @@ from collections.abc import Hashable
 from typing import Any
 
 from ...plumbing.text import count, duration, printable
-from ..explain import all_outcomes, answer, became, sentence
+from ..explain import all_outcomes, describe_outcome, sentence, short_verdict
 from ..findings import Findings
 from ..merging import Apart, apart, why_apart
-from ..overview import Link, Site, volume
+from ..overview import Link, SubgraphSite, total_size
 
 
 def page_data(findings: Findings) -> dict[str, Any]:
@@ -48,7 +48,7 @@ def _nodes(findings: Findings) -> dict[str, tuple[Any, ...]]:
             f"On {decision.device or 'no device'}, decided by {decision.cause}: {sentence(decision.reason)}"
         )
         verdicts = [
-            (printable(device.name), answer(verdict), printable(" ".join(verdict.reason.split())))
+            (printable(device.name), short_verdict(verdict), printable(" ".join(verdict.reason.split())))
             for device, verdict in zip(plan.devices, placement.verdicts, strict=False)
         ]
         origin = "" if placement.origin == name else printable(placement.origin)
@@ -56,11 +56,13 @@ def _nodes(findings: Findings) -> dict[str, tuple[Any, ...]]:
     for name in findings.overview.homes:
         nodes.setdefault(name, ("constant", "", "It is fed by constants alone, and copied to each reader."))
     for name, outcome in all_outcomes(plan).items():
-        nodes.setdefault(name, (outcome.op, "", printable(f"It {became(outcome)}")))
+        nodes.setdefault(name, (outcome.op, "", printable(f"It {describe_outcome(outcome)}")))
     return nodes
 
 
-def _subgraph(findings: Findings, site: Site, parted: Apart | None, links: list[Link]) -> dict[str, Any]:
+def _subgraph(
+    findings: Findings, site: SubgraphSite, parted: Apart | None, links: list[Link]
+) -> dict[str, Any]:
     subgraph, index = site.subgraph, site.index
     reason, *path = why_apart(findings.overview, index, parted)
     facts = [f"Inside the {body} of {node!r}." for node, body in site.inside]
@@ -76,7 +78,9 @@ def _subgraph(findings: Findings, site: Site, parted: Apart | None, links: list[
 
     def boundary(values: tuple[str, ...]) -> list[Any]:
         types = site.plan.types
-        return [[printable(v), printable(str(types[v])), volume([types[v]]), ends.get(v, [])] for v in values]
+        return [
+            [printable(v), printable(str(types[v])), total_size([types[v]]), ends.get(v, [])] for v in values
+        ]
 
     return {
         "device": printable(subgraph.device),

@@ -77,9 +77,9 @@ class OvBackend(Backend):
         model, weights = read(self._core, submodel)
         compiled = self._compile(model, submodel, self._config_for(options, submodel.format))
         if weights:
-            from ...onnx_model import let_go_of_pages
+            from ...onnx_model import release_mapped_pages
 
-            let_go_of_pages()  # The device has made its own, repacked copy of most weights.
+            release_mapped_pages()  # The device has made its own, repacked copy of most weights.
         return OvExecutable(compiled, submodel, weights, self._counts(compiled))
 
     def restore(self, blob: bytes, ports: Submodel, options: CompileOptions) -> OvExecutable:

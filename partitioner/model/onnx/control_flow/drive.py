@@ -6,7 +6,7 @@ from onnx import NodeProto
 
 from affinity.graph import ABSENT, Graph
 from runtime import Executable
-from runtime.executor.control_flow import Body, Bound, IfDriver, LoopDriver, ScanDriver, Walk
+from runtime.executor.control_flow import Body, DriverStep, IfDriver, LoopDriver, ScanAxis, ScanDriver
 
 from ....core.model import Model, ports
 from .unroll import ScanLayout
@@ -43,11 +43,11 @@ def control_driver(
         drive = LoopDriver(built["body"], own - 2)
     else:
         layout = ScanLayout.of(proto)
-        reads, writes = (tuple(Walk(*walk) for walk in side) for side in (layout.reads, layout.writes))
+        reads, writes = (tuple(ScanAxis(*walk) for walk in side) for side in (layout.reads, layout.writes))
         drive = ScanDriver(built["body"], layout.carried, reads, writes)
     entering = graph.boundary([node])[0]
     given = operands[: len(proto.input)]
-    return Bound(
+    return DriverStep(
         drive,
         tuple(entering.index(value) if value in entering else None for value in operands),
         {

@@ -23,7 +23,7 @@ from ..save import save_model
 from ..weights import tensor_type
 from .decide import decide, marked_steps, with_bodies
 from .halves import HalfType, half_named
-from .narrow import Spill
+from .narrow import SpillFile
 from .opset import raise_opset
 from .ranges import OutOfRange, measure_ranges
 from .rewrite import rewrite
@@ -76,7 +76,9 @@ def convert_file(
     if {output.resolve(), output.with_name(f"{output.name}.data").resolve()} & sources:
         raise OptionError(f"Writing {str(output)!r} would replace the float32 model. Choose another name.")
     with tempfile.TemporaryDirectory(prefix=".convert-", dir=output.parent) as folder:
-        report = _convert(proto, half, keep, samples, keep_io_types, Spill(Path(folder, "half").absolute()))
+        report = _convert(
+            proto, half, keep, samples, keep_io_types, SpillFile(Path(folder, "half").absolute())
+        )
         progress.report("Writing the model")
         save_model(proto, output)
     return report
@@ -88,7 +90,7 @@ def _convert(
     keep: str | Iterable[str],
     samples: Samples | None,
     keep_io_types: bool,
-    spill: Spill | None,
+    spill: SpillFile | None,
 ) -> Report:
     before = _weight_bytes(model)
     provenance = inline_functions(model)

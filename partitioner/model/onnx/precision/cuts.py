@@ -14,7 +14,7 @@ from ..model import OnnxModel
 from .conversion import forced_steps
 from .decide import decide, with_bodies
 from .halves import HalfType, half_named
-from .narrow import Spill
+from .narrow import SpillFile
 from .ranges import measure_ranges
 from .rewrite import rewrite
 from .typed_graph import PORT, TypedGraph, read_typed_graph
@@ -77,7 +77,7 @@ def converted(
     half: HalfType,
     kept: Collection[str],
     crossing: Collection[str] | None = None,
-    spill: Spill | None = None,
+    spill: SpillFile | None = None,
 ) -> Submodel:
     """Convert a fresh submodel, which is used up. Its float32 ports in `crossing`, or all, become half."""
     ports = (*submodel.inputs, *submodel.outputs)
@@ -92,9 +92,9 @@ def converter() -> Converter:
     """Return a converter. Its half copies of external weights go to a file that lasts as long as it does."""
 
     @cache
-    def scratch() -> tuple[Spill, object]:
+    def scratch() -> tuple[SpillFile, object]:
         folder = TemporaryFolder()
-        return Spill(folder.path / "half.bin"), folder
+        return SpillFile(folder.path / "half.bin"), folder
 
     def convert(
         submodel: Submodel, precision: str, kept: Collection[str], crossing: Collection[str]

@@ -18,14 +18,14 @@ _PAGE = 4096
 
 
 @dataclass
-class Spill:
+class SpillFile:
     """A file that takes the half copies of external weights, each once, so that memory holds none."""
 
     path: Path
     written: dict[tuple[str, int, int, HalfType], tuple[int, int, float]] = field(default_factory=dict)
 
 
-def narrow(tensor: TensorProto, half: HalfType, spill: Spill | None = None) -> float:
+def narrow(tensor: TensorProto, half: HalfType, spill: SpillFile | None = None) -> float:
     """Convert `tensor` in place. Return the largest magnitude that had to be clamped, or 0.
 
     Infinities and NaN stay. An external weight goes to `spill` if there is one, else into the proto.

@@ -18,14 +18,14 @@ from ..propagate import propagate
 from .halves import HalfType
 from .narrow import pieces
 from .range_probes import LEAST, PEAK, add_range_probes
-from .sensitive import LAYERS
+from .sensitive import LAYERS_WITH_WEIGHTS
 from .typed_graph import Step, TypedGraph, Use, Value, read_typed_graph
 
 HEADROOM = 2.0
 """The margin on measured values, since other inputs may give larger ones than the samples do."""
 
 _SINGULAR_AT_ZERO = {"Log": 0, "Reciprocal": 0, "Div": 1}
-_SCALE_BY_CONSTANT = LAYERS | {"Mul", "Div", "Pow"}
+_SCALE_BY_CONSTANT = LAYERS_WITH_WEIGHTS | {"Mul", "Div", "Pow"}
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ from onnx import NodeProto, TensorProto, helper
 from ..walk import Names, set_nodes
 from .decide import MARK, Choice
 from .halves import HalfType
-from .narrow import Spill, narrow
+from .narrow import SpillFile, narrow
 from .typed_graph import FLOAT, PORT, Scope, Step, TypedGraph, Use, Value
 
 _TYPE_ATTRIBUTES = {"Cast": "to", "EyeLike": "dtype", "DequantizeLinear": "output_dtype"}
 
 
 def rewrite(
-    typed_graph: TypedGraph, choice: Choice, half: HalfType, spill: Spill | None = None
+    typed_graph: TypedGraph, choice: Choice, half: HalfType, spill: SpillFile | None = None
 ) -> dict[str, float]:
     """Change the model of a typed graph in place, which uses the graph up. O(nodes + converted weights).
 
@@ -58,7 +58,7 @@ def _list_weights_as_inputs(typed_graph: TypedGraph) -> None:
 class _Writer:
     choice: Choice
     half: HalfType
-    spill: Spill | None
+    spill: SpillFile | None
     value_names: Names
     node_names: Names
     clamped: dict[str, float] = field(default_factory=dict)

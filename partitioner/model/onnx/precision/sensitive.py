@@ -18,7 +18,7 @@ MOVERS = op_set(
 )
 """The ops whose outputs hold their inputs' numbers unchanged."""
 
-LAYERS = op_set("Conv ConvTranspose MatMul Gemm Einsum LSTM GRU RNN Attention")
+LAYERS_WITH_WEIGHTS = op_set("Conv ConvTranspose MatMul Gemm Einsum LSTM GRU RNN Attention")
 _REDUCTIONS = op_set(
     """ReduceSum ReduceMean ReduceProd ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum ReduceLogSumExp CumSum
     CumProd GlobalAveragePool GlobalLpPool"""
@@ -46,7 +46,7 @@ _SIZES = {
     "ConstantOfShape": (0,),
     "Loop": (0,),
 }
-_WIDE_INTEGERS = ("int32", "int64", "uint32", "uint64")
+_INTEGERS_BEYOND_HALF = ("int32", "int64", "uint32", "uint64")
 _READ_BYTES = 2**18
 
 
@@ -151,7 +151,9 @@ def _shapes_and_indices(typed_graph: TypedGraph) -> list[Step]:
     integers = [
         step.writes[0]
         for step in typed_graph.steps
-        if step.op in ("Cast", "CastLike") and step.writes[0].dtype in _WIDE_INTEGERS and _float_inputs(step)
+        if step.op in ("Cast", "CastLike")
+        and step.writes[0].dtype in _INTEGERS_BEYOND_HALF
+        and _float_inputs(step)
     ]
     coordinates = [
         use.value
@@ -159,7 +161,10 @@ def _shapes_and_indices(typed_graph: TypedGraph) -> list[Step]:
         for use in step.reads
         if use.position in COORDINATES.get(step.op, ())
     ]
-    return [*_upstream(sizes, _CHOICES), *_upstream([*integers, *coordinates], _CHOICES | LAYERS)]
+    return [
+        *_upstream(sizes, _CHOICES),
+        *_upstream([*integers, *coordinates], _CHOICES | LAYERS_WITH_WEIGHTS),
+    ]
 
 
 def _exact_numbers(typed_graph: TypedGraph) -> list[Step]:
@@ -167,7 +172,7 @@ def _exact_numbers(typed_graph: TypedGraph) -> list[Step]:
 
     These need every digit, and float16 cannot even hold 2049.
     """
-    exact = {value for value in typed_graph.values if value.constant or value.dtype in _WIDE_INTEGERS}
+    exact = {value for value in typed_graph.values if value.constant or value.dtype in _INTEGERS_BEYOND_HALF}
     for step in typed_graph.steps:
         tables = step.op in ("Gather", "DequantizeLinear", PORT)
         if not tables and all(use.value in exact for use in _content_inputs(step)):
@@ -183,7 +188,7 @@ def _exact_numbers(typed_graph: TypedGraph) -> list[Step]:
 def _scaled_integers(typed_graph: TypedGraph) -> Iterator[Step]:
     """Yield each cast of wide integers, such as MatMulInteger's sums, and the scaling after it."""
     for cast in typed_graph.steps:
-        if cast.op == "Cast" and cast.reads and cast.reads[0].value.dtype in _WIDE_INTEGERS:
+        if cast.op == "Cast" and cast.reads and cast.reads[0].value.dtype in _INTEGERS_BEYOND_HALF:
             accumulated = any(
                 source.op in ("MatMulInteger", "ConvInteger", "Add") for source in cast.sources()
             )
