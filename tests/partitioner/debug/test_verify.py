@@ -67,10 +67,9 @@ def test_random_nodes_are_not_comparable_and_hide_no_fault(fake):
     assert partitioner.partition(model, [fake("F", off_by(2, "y"))]).verify().culprit == "y"
 
 
-def planted(fake, name, tries):
+def planted(fake, path, inputs, tries):
     """How often a node that is made wrong at a random place is named. Harmless places are passed over."""
-    path, inputs, chance = model_path(name), sample_inputs(name, length=8), random.Random(0)
-    wrong = []
+    chance, wrong = random.Random(0), []
     device = fake("F", lambda submodel: off_by(-1.5, *wrong)(submodel))
     plan = partitioner.partition(path, [device, B], affinity={"op:Softmax": "B"})
     graph = plan.graph
@@ -85,7 +84,9 @@ def planted(fake, name, tries):
 
 @pytest.mark.timeout(600)
 def test_a_wrong_node_planted_in_a_real_model(fake):
-    assert planted(fake, "ppocr", 20) >= 19
+    """The model runs some 500 times, and a narrow image goes through the same nodes as a wide one."""
+    inputs = {"x": sample_inputs("ppocr")["x"][..., :64].copy()}
+    assert planted(fake, model_path("ppocr"), inputs, 20) >= 19
 
 
 @pytest.mark.parametrize(("factor", "only_rounding"), [(1 + 1e-6, True), (1.5, False)])
