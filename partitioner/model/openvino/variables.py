@@ -11,7 +11,7 @@ from runtime.tensors import numpy_type
 
 from ...core.errors import ModelError
 from ...core.model import UNSET
-from .values import constant_array, dtype_name, parameter_like, to_constant
+from .values import constant_array, dtype_name, parameter_like, to_constant, value_type
 from .walk import Names, nested, redirect
 
 
@@ -79,22 +79,42 @@ def _lift(name: str, readers: list[ov.Node], names: Names) -> list[Variable]:
         unset = ops.parameter([], ov.Type.boolean, name=names.take(name + UNSET))
         false = to_constant(np.array(False), names.take(f"{name}/set"))
         flags.append(Variable(name + UNSET, unset, false.output(0), np.array(True)))
-        value = _either(unset.output(0), start, value)
-        value.get_node().set_friendly_name(names.take(f"{first.get_friendly_name()}/initial_or_stored"))
+        value = _either(
+            unset.output(0), start, value, f"{first.get_friendly_name()}/initial_or_stored", names
+        )
     for reader in readers:
         redirect(reader.output(0), value)
     return [Variable(name, stored, value, initial), *flags]
 
 
-def _either(condition: ov.Output, then: ov.Output, otherwise: ov.Output) -> ov.Output:
+def _either(
+    condition: ov.Output, then: ov.Output, otherwise: ov.Output, name: str, names: Names
+) -> ov.Output:
+    """Return one of two values, whose shapes may differ as those of a cache and of its empty start do.
+
+    Select would broadcast the two against each other, and OpenVINO's CPU miscomputes a cache that comes out
+    of an If. So both are joined as one vector, and the chosen one is sliced out of it.
+    """
+
+    def made(node: ov.Node) -> ov.Output:
+        node.set_friendly_name(names.take(name))
+        return node.output(0)
+
+    def numbers(*values: int) -> ov.Output:
+        return made(to_constant(np.array(values, np.int64), name))
+
+    def select(first: ov.Output, second: ov.Output) -> ov.Output:
+        return made(ops.select(condition, first, second))
+
+    def shape_of(value: ov.Output) -> ov.Output:
+        return made(ops.shape_of(value))
+
     if then.get_partial_shape().is_static and then.get_partial_shape() == otherwise.get_partial_shape():
-        return ops.select(condition, then, otherwise).output(0)
-    # Select would broadcast the two against each other; a cache and its empty start differ in length.
-    choice = ops.if_op(condition)
-    taken = [parameter_like(then, "initial"), parameter_like(otherwise, "stored")]
-    given = [ops.result(parameter, name=f"{parameter.friendly_name}/result") for parameter in taken]
-    choice.set_then_body(ov.Model(given[:1], taken[:1], "initial"))
-    choice.set_else_body(ov.Model(given[1:], taken[1:], "stored"))
-    choice.set_input(then, taken[0], None)
-    choice.set_input(otherwise, None, taken[1])
-    return choice.set_output(*given)
+        return select(then, otherwise)
+    flat = [made(ops.reshape(value, numbers(-1), False)) for value in (then, otherwise)]
+    both, border = made(ops.concat(flat, 0)), shape_of(flat[0])
+    chosen = made(ops.slice(both, select(numbers(0), border), select(border, shape_of(both)), numbers(1)))
+    shaped = made(ops.reshape(chosen, select(shape_of(then), shape_of(otherwise)), False))
+    # This changes nothing, and states the dimensions that the variable declares.
+    declared = (size if isinstance(size, int) else 0 for size in value_type(otherwise).shape or ())
+    return made(ops.reshape(shaped, numbers(*declared), True))

@@ -13,9 +13,12 @@ from ...contract import Refusal, Submodel
 from ...messages import lacks_memory, plain_words
 from ...onnx_model import (
     all_graphs,
+    all_nodes,
+    bodies,
     dense_tensor,
     embed_weights,
     external_tensors,
+    holders,
     mapped_bytes,
     private_copy,
 )
@@ -29,6 +32,7 @@ _NO_RULE, _FAILED = "ONNXFrameworkNode", "NotSupportedONNXNode"
 
 def convert(core: ov.Core, submodel: Submodel) -> tuple[ov.Model, list[np.ndarray]]:
     """Return the converted model and the mapped weights that must outlive it, or raise `Refusal`."""
+    _check_loops(submodel.model)
     embedded: set[str] = set()
     while True:
         proto, mapped = _self_contained(submodel.model, embedded)
@@ -43,6 +47,19 @@ def convert(core: ov.Core, submodel: Submodel) -> tuple[ov.Model, list[np.ndarra
                 raise refusal from error
             ops = {node.op_type for node in proto.graph.node if node.name in failed}
             embedded.update(value for node in proto.graph.node if node.op_type in ops for value in node.input)
+
+
+def _check_loops(model: onnx.ModelProto) -> None:
+    """Refuse a Loop whose body ignores a carried value: with no trip, OpenVINO leaves it unwritten."""
+    for node, top in holders(model.graph):
+        for body in bodies(node) if node.op_type == "Loop" else ():
+            read = {name for inner in all_nodes(body.node) for name in inner.input}
+            read.update(value.name for graph in all_graphs(body) for value in graph.output)
+            if ignored := [value.name for value in body.input[2:] if value.name not in read]:
+                reason = (
+                    f"OpenVINO loses the first value of {ignored[0]!r}, which the Loop's body does not read"
+                )
+                raise Refusal(reason, [top.name])
 
 
 @cache

@@ -233,3 +233,16 @@ def test_silero_runs_on_qnn_with_its_state_fed_back(qnn):
         pairs.append((got.item(), expected.item()))
     got, expected = np.transpose(pairs)
     assert np.ptp(expected) > 0.9 and np.abs(got - expected).max() < 0.05
+
+
+@pytest.mark.parametrize(("read", "device"), [("v", "OV:CPU"), ("z", "ORT:CPU")])
+def test_a_loop_with_no_trip_gives_the_first_value_also_if_its_body_ignores_that(read, device):
+    model = parse(
+        f"""g (bool s, float[4] x, float[4] z) => (float[4] y) {{ y = Loop(n, s, x) <body = b (int64 i,
+        bool c, float[4] v) => (bool k, float[4] t) {{ k = Less(i, one) t = Tanh({read}) }}> }}""",
+        n=np.int64(3),
+        one=np.int64(1),
+    )
+    assert layout(check(model, {"s": np.array(False), "x": floats(4), "z": floats(4, seed=1)}, "CPU")) == [
+        device
+    ]

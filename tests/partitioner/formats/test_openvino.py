@@ -11,7 +11,7 @@ from partitioner.compile.extractor import SubmodelExtractor
 from partitioner.model.openvino.identity import fingerprint
 from partitioner.verify.error import relative_error
 from tests.control_models import every_path, random_control_model
-from tests.openvino_models import EXACT, accumulator, two_in_two_out
+from tests.openvino_models import EXACT, accumulator, decoder, two_in_two_out
 from tests.oracle import floats
 from tests.random_models import layers, random_dag, random_pins
 
@@ -115,3 +115,15 @@ def test_a_file_that_is_no_ir(content, words, tmp_path):
     (tmp_path / "m.xml").write_bytes(content)
     with pytest.raises(partitioner.ModelError, match=words):
         partitioner.partition(tmp_path / "m.xml")
+
+
+@pytest.mark.parametrize("seed", [None, 0, 1, 2])
+def test_a_growing_cache_is_right_on_one_device_and_under_any_split(seed, tmp_path):
+    model = decoder()
+    pins = {} if seed is None else random_pins(partitioner.partition(model, DEVICES), seed, 3)
+    plan = partitioner.partition(model, DEVICES, affinity=pins)
+    plan.save(tmp_path)
+    for compiled in (plan.compile(), partitioner.load(tmp_path).compile()):
+        reference = CORE.compile_model(model, "CPU", EXACT)
+        for tokens in ([1, 2], [3], [4], [5, 6, 7]):
+            assert relative_error(compiled(np.int64([tokens]))[0], reference(np.int64([tokens]))[0]) < 1e-4
