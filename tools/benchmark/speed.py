@@ -150,14 +150,12 @@ def _gains(single: Any, twin: Any, staged: Callable[[], Any], inputs: list[np.nd
             compiled(x)
 
     with ThreadPoolExecutor(2) as pool:
-        device_locks = (
+        turns = (
             lambda: run(single, inputs),
             staged,
             lambda: list(pool.map(run, (single, twin), (inputs[::2], inputs[1::2]))),
         )
-        alone, together, copies = zip(
-            *([timed(turn)[0] for turn in device_locks] for _ in range(15)), strict=True
-        )
+        alone, together, copies = zip(*([timed(turn)[0] for turn in turns] for _ in range(15)), strict=True)
     rates = [f"{len(inputs) / statistics.median(each):.0f}" for each in (alone, together)]
     return [*rates, spread(alone, together), spread(alone, copies)]
 

@@ -1,4 +1,4 @@
-"""`openvino.CompiledModel`, over a plan."""
+"""Replaces `openvino.CompiledModel` with an adapter over a session."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ _REQUESTS = "OPTIMAL_NUMBER_OF_INFER_REQUESTS"
 
 
 def shown(device: str) -> str:
-    """A device as OpenVINO names it."""
+    """Return a device's name as OpenVINO spells it."""
     return device.removeprefix("OV:")
 
 
 class CompiledModel:
-    """It forwards no unknown attribute, so that OpenVINO cannot mistake it for a native model."""
+    """A compiled model forwards no unknown attribute, so that OpenVINO cannot take it for a native one."""
 
     def __init__(self, plan: Plan, ports: Ports | None, priorities: str) -> None:
         self._session, self._plan = plan._session()
@@ -64,7 +64,7 @@ class CompiledModel:
         *,
         decode_strings: bool = True,
     ) -> Results:
-        """One request serves all calls, and keeps the state. Results are always the caller's own."""
+        """Run once, in one request that keeps the state. Results are always the caller's own."""
         return self._own_request().infer(inputs, share_inputs, True, decode_strings=decode_strings)
 
     def query_state(self) -> list[Any]:
@@ -82,13 +82,13 @@ class CompiledModel:
         self._session.program.program.release()
 
     def get_runtime_model(self) -> ov.Model:
-        """The devices' own graphs, joined into one."""
+        """Return the devices' own graphs, joined into one."""
         from .runtime_model import runtime_model
 
         return runtime_model(self._session.program, self._ports)
 
     def export_model(self, model_stream: io.BytesIO | None = None) -> io.BytesIO | None:
-        """A saved plan in one stream, for `Core.import_model`."""
+        """Write a saved plan into one stream, for `Core.import_model`."""
         from .exporting import export_model
 
         stream = io.BytesIO() if model_stream is None else model_stream
@@ -127,7 +127,7 @@ class CompiledModel:
         raise OptionError("A model compiled for HETERO has no writable property. Compile it again.")
 
     def _native(self) -> dict[str, ov.CompiledModel]:
-        """One compiled piece for each OpenVINO device."""
+        """Return one compiled subgraph for each OpenVINO device."""
         steps: Any = self._session.program.program.schedule.steps
         return {
             shown(s.device): s.executable.compiled

@@ -1,4 +1,4 @@
-"""`openvino.AsyncInferQueue`, for our compiled models and for OpenVINO's."""
+"""Replaces `openvino.AsyncInferQueue`, for our compiled models and for OpenVINO's."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .request import InferRequest
 
 
 class AsyncInferQueue:
-    """Several requests in flight. While one is on a device, the next can be on another.
+    """Keeps several requests in flight. While one is on a device, the next can be on another.
 
     What a run or a callback raises is raised by the next call that waits, once, and the queue goes on.
     """
@@ -37,11 +37,11 @@ class AsyncInferQueue:
         self._one_callback = threading.RLock()
 
     def set_callback(self, callback: Callable[[InferRequest, Any], Any]) -> None:
-        """It is called with the request and its userdata, on the request's thread, one call at a time."""
+        """Set what is called with a request and its userdata, on the request's thread, one at a time."""
         self._callback = callback
 
     def start_async(self, inputs: Any = None, userdata: Any = None, share_inputs: bool = False) -> None:
-        """Waits for an idle request."""
+        """Wait for an idle request, and start it."""
         with self._changed:
             index = self.get_idle_request_id()
             self.userdata[index] = userdata

@@ -1,4 +1,4 @@
-"""`openvino.InferRequest`, over a plan."""
+"""Replaces `openvino.InferRequest` with an adapter over a session."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from .tensors import Slot
 
 
 class InferRequest:
-    """Its own tensors and variables. One run at a time."""
+    """A request has its own tensors and variables, and makes one run at a time."""
 
     def __init__(self, compiled: Any, session: Session, ports: Ports) -> None:
         self._compiled, self._session, self._ports = compiled, session, ports
@@ -40,7 +40,7 @@ class InferRequest:
         self._callback: Callable[[Any], Any] | None = None
         self.userdata: Any = None
         self.latency = 0.0
-        """Of the last run, in milliseconds."""
+        """The time of the last run, in milliseconds."""
 
     def infer(
         self,
@@ -65,7 +65,7 @@ class InferRequest:
         self._start(inputs, share_inputs, lambda run: run())
 
     def _start(self, inputs: Any, share: bool, driver: Callable[[Callable[[], None]], None]) -> None:
-        """`driver` makes the run, on this request's thread."""
+        """Take the inputs, and have `driver` make the run on this request's thread."""
         self._begin(inputs, share)
         with self._starting:  # The callback may start the next run before `submit` has returned.
             self._pending = self._worker.submit(driver, self._run_then_call)
@@ -74,14 +74,14 @@ class InferRequest:
         self._callback, self.userdata = callback, userdata
 
     def wait(self) -> None:
-        """Until the run and its callback have ended. Raises what either raised."""
+        """Wait until the run and its callback have ended, and raise what either raised."""
         while pending := self._pending:
             pending.result()
             if pending is self._pending:  # Else the callback has started another run.
                 return
 
     def wait_for(self, timeout: int) -> bool:
-        """As `wait`, for at most `timeout` milliseconds. Whether it has ended."""
+        """Wait for at most `timeout` milliseconds, and tell whether the run has ended."""
         if not (pending := self._pending) or not wait([pending], timeout / 1000).done:
             return False
         pending.result()
@@ -144,7 +144,7 @@ class InferRequest:
             self._callback(self.userdata)
 
     def get_profiling_info(self) -> list[ov.ProfilingInfo]:
-        """Of the last run. Empty unless the model was compiled with `PERF_COUNT`."""
+        """Return the last run's counters, which are empty unless it was compiled with `PERF_COUNT`."""
         return list(self._counters)
 
     def query_state(self) -> list[VariableState]:
@@ -167,7 +167,7 @@ class InferRequest:
         slot.set_tensor(tensor, is_output=slot in self._outputs)
 
     def set_tensors(self, inputs: Any, tensors: list[ov.Tensor] | None = None) -> None:
-        """A dict of tensors, or one input and the tensors of its batch."""
+        """Set tensors from a dict, or set one input from the tensors of its batch."""
         if tensors is not None:
             self._inputs[self._ports.inputs.position(inputs)].set_batch(tensors)
             return

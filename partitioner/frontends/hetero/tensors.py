@@ -1,4 +1,4 @@
-"""What a request holds for one port: an array, or a tensor that the caller can see and write."""
+"""Holds a request's value for one port, as an array or as a tensor that the caller can see and write."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class Slot:
         self._array, self._tensor, self._batch = None, tensor, []
 
     def set_batch(self, tensors: list[ov.Tensor]) -> None:
-        """Tensors that are joined along the batch axis at each run."""
+        """Set tensors that are joined along the batch axis at each run."""
         if len(tensors) == 1:
             self.set_tensor(tensors[0])
         elif not ov.layout_helpers.has_batch(ov.layout_helpers.get_layout(self._port)):
@@ -63,7 +63,7 @@ class Slot:
             self._batch = list(tensors)
 
     def give(self, value: Any, share: bool) -> None:
-        """An input. As in OpenVINO, an array is cast to the port's type."""
+        """Take the value of an input. As in OpenVINO, an array is cast to the port's type."""
         if isinstance(value, ov.Tensor):
             self.set_tensor(value)
             return
@@ -91,7 +91,7 @@ class Slot:
         fill(self._tensor, array)
 
     def result(self, share: bool, decode_strings: bool) -> np.ndarray:
-        """As OpenVINO shows it, which has only the bits of the types that numpy lacks."""
+        """Return the value as OpenVINO shows it, with only the bits of the types that numpy lacks."""
         array = self.array
         if array.dtype == object:
             return array.astype(str) if decode_strings else np.char.encode(array.astype(str))

@@ -1,4 +1,4 @@
-"""Turns labelled nodes into subgraphs that can run one after another. Knows no model format."""
+"""Turns nodes with devices into subgraphs that can run one after another. It knows no model format."""
 
 from .checker import check
 from .collector import STRATEGIES, Collected, collect

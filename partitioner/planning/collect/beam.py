@@ -1,4 +1,4 @@
-"""A bounded search for a short order of three or more devices.
+"""Searches, within a bound, for a short order of three or more devices.
 
 The shortest is NP-hard to find: it is Kennedy and McKinley's typed fusion.
 """
@@ -18,11 +18,11 @@ _WORK_PER_NODE = 20
 """The search stops once it has touched this many nodes. Work is counted, not timed, so plans repeat."""
 
 _Order = tuple[int, "_Order"] | None
-"""The last device, and the order before it. States share their beginnings."""
+"""An order is its last device and the order before it, so states share their beginnings."""
 
 
 class _State(NamedTuple):
-    """What is left after some waves. The ready nodes determine all the rest."""
+    """A state is what is left after some waves. Its ready nodes determine all the rest."""
 
     ready: tuple[int, ...]
     waiting: dict[int, int]
@@ -34,7 +34,7 @@ class _State(NamedTuple):
 
 
 def shorter_order(dag: Dag, runs: Runs, waves: int) -> list[int] | None:
-    """An order of fewer than `waves` devices that runs every node, if a widening beam finds one. O(V)."""
+    """Return an order of fewer than `waves` devices that runs every node, if a beam finds one, in O(V)."""
     search = _Search(dag, runs)
     bound = runs.bound
     best = None
@@ -56,7 +56,7 @@ class _Search:
         self.work_left = _BASE_WORK + _WORK_PER_NODE * len(dag)
 
     def run(self, width: int, to_beat: int) -> tuple[list[int] | None, bool]:
-        """The first complete order of fewer than `to_beat` waves, and whether all states were kept."""
+        """Return the first complete order of fewer than `to_beat` waves, and whether all states were kept."""
         sources = tuple(node for node, before in enumerate(self.dag.predecessors) if not before)
         beam = [_State(sources, {}, 0, sum(map(max, self.runs.of_device.values())), None)]
         exhaustive = True
@@ -108,7 +108,7 @@ class _Search:
         return max(map(runs.__getitem__, before)) - max(map(runs.__getitem__, after))
 
     def _outlook(self, state: _State) -> tuple[int, int, int]:
-        """Less is better. The first number is a lower bound on the waves still needed."""
+        """Rank a state, the lowest best. The first number is a lower bound on the waves still needed."""
         longest = max(map(self.runs.of_all.__getitem__, state.ready))
         return max(longest, state.summed), longest + state.summed, -state.done
 

@@ -1,4 +1,4 @@
-"""How many subgraphs any partition needs: nodes of one path that another device parts cannot share one."""
+"""Bounds the subgraphs from below: nodes of one path that another device parts cannot share one."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -11,11 +11,11 @@ _DEVICES_TRACED = 12
 
 @dataclass(frozen=True, eq=False)
 class Runs:
-    """For each node, the most runs of same-device nodes on a path that starts there."""
+    """For each node, the most runs (neighbours on one device) on a path that starts there."""
 
     of_all: list[int]
     of_device: dict[int, list[int]]
-    """Counting the runs of one device only, for each of the busiest devices."""
+    """The same for each of the busiest devices, where only the runs of that device count."""
     untraced: int
 
     @property
@@ -24,7 +24,7 @@ class Runs:
 
 
 def count_runs(dag: Dag) -> Runs:
-    """O(V + E) for each device."""
+    """Count the runs ahead of each node, in O(V + E) for each device."""
     devices = [device for device, _ in Counter(dag.labels).most_common()]
     traced = devices[:_DEVICES_TRACED]
     of_device = {device: _runs(dag, device) for device in traced}

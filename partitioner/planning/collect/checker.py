@@ -1,4 +1,4 @@
-"""The last word on every partition. It shares no code with what makes them."""
+"""Checks every partition, with no code in common with what makes them."""
 
 from collections.abc import Sequence
 

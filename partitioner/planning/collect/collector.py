@@ -1,4 +1,4 @@
-"""The one pipeline of both strategies: fuse, find rings, isolate, check."""
+"""Runs the steps that both strategies share: join nodes, find rings, isolate nodes, and check."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Collected:
     """A partition that has passed the checker."""
 
     subgraphs: list[list[int]]
-    """In run order, each with its nodes sorted."""
+    """The subgraphs in run order, each with its nodes sorted."""
     lower_bound: int
     """No valid partition of these labels has fewer subgraphs, with or without groups."""
     broken: list[int]
@@ -98,12 +98,12 @@ class _Units:
         return [units for group in groups if len(units := self.of_nodes(group)) > 1]
 
     def in_nodes(self, rings: Sequence[Ring]) -> list[Ring]:
-        """Rings of units, as rings of the caller's nodes."""
+        """Translate rings of units into rings of the caller's nodes."""
         inside = members(self.unit_of) if rings else []
         return [Ring(tuple(inside[u][0] for u in ring.subgraphs), inside[ring.isolated][0]) for ring in rings]
 
     def ties(self, transfers: Iterable[Transfer], groups: Groups) -> Iterator[Tie]:
-        """A value is paid for once by each subgraph that it enters. A group outweighs all values."""
+        """Yield what a cut costs: a value once for each subgraph that it enters, and a group more than all."""
         total = 1
         for producer, readers, nbytes in transfers:
             if len(units := self.of_nodes((producer, *readers))) > 1:

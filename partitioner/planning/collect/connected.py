@@ -1,4 +1,4 @@
-"""The `connected` strategy, which is the scheme of OpenVINO's HETERO: fuse every edge, then repair."""
+"""The strategy `connected` is the scheme of OpenVINO's HETERO: join along every edge, then repair."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from .rings import Ring, break_rings, fuse, ring_nodes
 
 
 def connected_parts(dag: Dag) -> tuple[list[int], list[Ring]]:
-    """Each node's subgraph, and the rings that were broken. Near linear on chains and on separate rings."""
+    """Return each node's subgraph and the broken rings. It is near linear on chains and separate rings."""
     labels = dag.labels
     fused = [
         [other for other in before if labels[other] == label]
@@ -22,7 +22,7 @@ def connected_parts(dag: Dag) -> tuple[list[int], list[Ring]]:
 
 
 def _returns(dag: Dag, part_of: Sequence[int], nodes: Sequence[int]) -> dict[int, int]:
-    """For each node of a ring, the most times that a path to it has left its subgraph and come back.
+    """Return, for each node of a ring, how often a path to it can have left its subgraph and come back.
 
     Each node hands on that count for the subgraphs upstream that still have nodes to come.
     """

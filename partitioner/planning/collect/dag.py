@@ -1,4 +1,4 @@
-"""The labelled graph that every step of the collector works on, and how its nodes are merged."""
+"""Defines the graph that every step of the collector works on, and merges its nodes."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Dag:
 
 
 def reverse(edges: Edges) -> list[list[int]]:
-    """The same edges, listed at their other ends."""
+    """Return the same edges, listed at their other ends."""
     turned: list[list[int]] = [[] for _ in edges]
     for node, neighbours in enumerate(edges):
         for other in neighbours:
@@ -37,7 +37,7 @@ def reverse(edges: Edges) -> list[list[int]]:
 
 
 def members(part_of: Sequence[int]) -> list[list[int]]:
-    """The nodes of each part, in order. A node of part -1 is in none."""
+    """Return the nodes of each part, in order. A node of part -1 is in none."""
     parts: list[list[int]] = [[] for _ in range(max(part_of, default=-1) + 1)]
     for node, part in enumerate(part_of):
         if part >= 0:
@@ -46,7 +46,7 @@ def members(part_of: Sequence[int]) -> list[list[int]]:
 
 
 def quotient(predecessors: Edges, part_of: Sequence[int]) -> list[list[int]]:
-    """The predecessors of each part, with no parallel edges and no self-edges. O(V + E)."""
+    """Return the predecessors of each part, with no parallel edges and no self-edges, in O(V + E)."""
     sources: list[list[int]] = [[] for _ in range(max(part_of, default=-1) + 1)]
     for part, before in zip(part_of, predecessors, strict=True):
         if part >= 0:
@@ -57,7 +57,7 @@ def quotient(predecessors: Edges, part_of: Sequence[int]) -> list[list[int]]:
 
 
 def contract(dag: Dag, part_of: Sequence[int]) -> tuple[Dag, list[int]]:
-    """One node for each part, and where each old node went. The parts must form no cycle."""
+    """Return a graph of the parts, and where each old node went. The parts must form no cycle."""
     sources: Edges = quotient(dag.predecessors, part_of)
     moved = list(part_of)
     if any(before and max(before) > part for part, before in enumerate(sources)):
@@ -76,5 +76,5 @@ def contract(dag: Dag, part_of: Sequence[int]) -> tuple[Dag, list[int]]:
 
 
 def follow(first: Sequence[int], then: Sequence[int]) -> list[int]:
-    """One mapping of nodes after another. -1 stays -1."""
+    """Apply one mapping of nodes after another, and leave -1 as it is."""
     return [then[part] if part >= 0 else -1 for part in first]

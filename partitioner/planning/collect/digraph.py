@@ -1,4 +1,4 @@
-"""The collector, for any networkx DAG."""
+"""Offers the collector for any directed acyclic graph of networkx."""
 
 from __future__ import annotations
 

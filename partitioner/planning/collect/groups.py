@@ -1,4 +1,4 @@
-"""Nodes that must, or should, share a subgraph."""
+"""Joins the nodes that must, or should, share a subgraph."""
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
@@ -12,7 +12,7 @@ Groups = Sequence[Sequence[int]]
 
 
 def close_groups(predecessors: Edges, groups: Groups) -> list[list[int]]:
-    """The least disjoint groups that hold the given ones and can each run as one step.
+    """Return the least disjoint groups that hold the given ones and can each run as one step.
 
     Groups that overlap are merged, and so is all that lies on a cycle through them. Groups of one node
     are left out; the others are sorted, and in the order of their first nodes. Near linear.
@@ -26,7 +26,7 @@ def close_groups(predecessors: Edges, groups: Groups) -> list[list[int]]:
 
 
 def must_parts(dag: Dag, groups: Groups) -> list[int]:
-    """Each node's part once the groups are whole; -1 for a node with no device."""
+    """Return each node's part once the groups are whole, or -1 for a node with no device."""
     labels = dag.labels
     leader = list(range(len(dag)))
     if groups:
@@ -52,7 +52,7 @@ def must_parts(dag: Dag, groups: Groups) -> list[int]:
 
 
 def should_parts(dag: Dag, groups: Groups) -> tuple[list[int], list[Ring]]:
-    """Each node's part once the groups are fused and their rings broken. One that spans devices is left."""
+    """Return each node's part after joining the one-device groups, and the rings that had to be broken."""
     whole = [sorted(group) for group in groups if len({dag.labels[node] for node in group}) == 1]
     inputs: dict[int, dict[int, None]] = {}
     for group in whole:

@@ -1,4 +1,4 @@
-"""Fuse nodes along chosen edges, find the rings that this makes, and break them by isolating nodes."""
+"""Joins nodes along chosen edges, finds the rings that this makes, and breaks them by isolating nodes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Ring:
 
 
 def fuse(fused: Edges) -> UnionFind:
-    """The subgraphs that result if each node is joined to its `fused` inputs."""
+    """Return the subgraphs that result if each node is joined to its `fused` inputs."""
     sets = UnionFind(len(fused))
     for node, inputs in enumerate(fused):
         for other in inputs:
@@ -27,7 +27,7 @@ def fuse(fused: Edges) -> UnionFind:
 
 
 def ring_nodes(predecessors: Edges, part_of: Sequence[int]) -> Iterator[list[int]]:
-    """The sorted nodes of each set of parts that need each other. O(V + E), and the sorting."""
+    """Return the sorted nodes of each set of parts that need each other, in O(V + E) and a sort."""
     components = cyclic_components(quotient(predecessors, part_of))
     parts = members(part_of) if components else []
     for component in components:
@@ -35,7 +35,7 @@ def ring_nodes(predecessors: Edges, part_of: Sequence[int]) -> Iterator[list[int
 
 
 def break_rings(dag: Dag, fused: Edges) -> tuple[list[int], list[Ring]]:
-    """Each node's subgraph after enough of the `fused` edges are cut for the subgraphs to sort.
+    """Return each node's subgraph after enough of the `fused` edges are cut to leave no ring.
 
     `fused` lists, for each node, earlier nodes of its device. A ring within one device is merged, which
     needs no cut. Each round costs the size of its own ring, so separate rings take O(V + E) in all.
@@ -71,7 +71,7 @@ def break_rings(dag: Dag, fused: Edges) -> tuple[list[int], list[Ring]]:
 
 
 def _node_to_isolate(predecessors: Edges, fused: Edges, part_of: Sequence[int]) -> int:
-    """The node of a ring with the fewest, but some, fused inputs; the earliest on a tie.
+    """Pick the node of a ring with the fewest, but some, fused inputs, and the earliest on a tie.
 
     Nodes that read from another subgraph of the ring go first. Failing those, it is a node where what
     came from another subgraph meets what did not; the subgraph of the first node always has one. A blind

@@ -1,4 +1,4 @@
-"""A node with slack may sit in several waves. That freedom is used to move fewer bytes."""
+"""A node with slack may sit in several waves. This uses that freedom to move fewer bytes."""
 
 import heapq
 from bisect import bisect_right
@@ -15,20 +15,20 @@ Transfer = tuple[int, Sequence[int], int]
 """A value: the node that writes it (-1 for an input), the nodes that read it, and its bytes."""
 
 Tie = tuple[Sequence[int], int]
-"""Nodes, and the price of each further wave that they are spread over."""
+"""A tie is some nodes, and the price of each further wave that they are spread over."""
 
 _PASSES = 6
 
 
 def use_slack(dag: Dag, earliest: Sequence[int], ties: Callable[[], Iterable[Tie]]) -> list[int]:
-    """Each node's wave, with the ties as cheap as a local search gets them. No wave is added.
+    """Return each node's wave, with the ties as cheap as a local search gets them. No wave is added.
 
     Passes go alternately towards later and earlier waves. Each moves a connected stretch of nodes one
     by one and keeps the best beginning of those moves, as Kernighan and Lin do, so it finds the smallest
     tensor of a chain behind larger ones. Near linear; `ties` is only called if some node has slack.
     """
     layout = _Layout(dag, earliest, ties)
-    if all(len(device_locks) == 1 for device_locks in turns_of(layout.order).values()):
+    if all(len(turns) == 1 for turns in turns_of(layout.order).values()):
         return layout.wave_of
     for number in range(_PASSES):
         # At first no node can move earlier, and a pass finds nothing new after an idle one.
@@ -60,17 +60,17 @@ class _Layout:
         return found
 
     def improve(self, later: bool) -> bool:
-        """One pass. Whether any node moved."""
+        """Go through the waves once, and tell whether any node moved."""
         sign = 1 if later else -1
         ahead = self.dag.successors if later else self.dag.predecessors
         # With waves counted in the direction of the pass, both directions read the same.
-        device_locks = {
+        turns = {
             device: [sign * wave for wave in own[::sign]] for device, own in turns_of(self.order).items()
         }
         wave_of = self.wave_of
         moved = False
         for wave, nodes in list(enumerate(members(wave_of)))[::-sign]:
-            own = device_locks[self.order[wave]]
+            own = turns[self.order[wave]]
             if own[-1] == sign * wave:
                 continue
             following = own[bisect_right(own, sign * wave)]
@@ -88,7 +88,7 @@ class _Layout:
         return moved
 
     def _stretches(self, nodes: Sequence[int], ahead: Edges) -> list[list[int]]:
-        """`nodes`, split into the sets that edges and ties connect, each in the order given."""
+        """Split `nodes` into the sets that edges and ties connect, each in the order given."""
         place = {node: position for position, node in enumerate(nodes)}
         sets = UnionFind(len(nodes))
         first_in: dict[int, int] = {}
@@ -100,7 +100,7 @@ class _Layout:
         return [[nodes[position] for position in part] for part in members(sets.numbered())]
 
     def _move_best_beginning(self, stretch: Sequence[int], goals: dict[int, int], ahead: Edges) -> bool:
-        """Move the whole stretch, always past the dearest cut next, and undo what follows the best state."""
+        """Move all the nodes, always past the dearest cut next, and undo what follows the best state."""
         home = self.wave_of[stretch[0]]
         behind: dict[int, list[int]] = {node: [] for node in stretch}
         waiting = dict.fromkeys(stretch, 0)
@@ -126,7 +126,7 @@ class _Layout:
         return keep > 0
 
     def _paid_at(self, node: int) -> int:
-        """The prices of the node's ties that are spread now, each shared among its nodes in this wave."""
+        """Add up the node's ties that are spread now, each price shared among its nodes in this wave."""
         paid = 0
         for tie in self._ties_of[node]:
             nodes, price = self._ties[tie]
@@ -135,7 +135,7 @@ class _Layout:
         return paid
 
     def _move(self, node: int, wave: int) -> int:
-        """Put a node in another wave. Gives the change in price."""
+        """Put a node in another wave, and return the change in price."""
         old = self.wave_of[node]
         change = 0
         for tie in self._ties_of[node]:
@@ -147,7 +147,7 @@ class _Layout:
         return change
 
     def _spread(self, tie: int) -> Counter[int]:
-        """How many of a tie's nodes each wave has."""
+        """Count how many of a tie's nodes each wave has."""
         if (spread := self._spreads.get(tie)) is None:
             spread = self._spreads[tie] = Counter(map(self.wave_of.__getitem__, self._ties[tie][0]))
         return spread

@@ -1,10 +1,10 @@
-"""Strongly connected components, after Tarjan (1972), with a list in place of the call stack."""
+"""Finds strongly connected components after Tarjan (1972), with a list in place of the call stack."""
 
 from collections.abc import Iterable, Sequence
 
 
 def cyclic_components(neighbours: Sequence[Iterable[int]]) -> list[list[int]]:
-    """The strongly connected components of two or more vertices, each sorted. O(V + E).
+    """Return the strongly connected components of two or more vertices, each sorted, in O(V + E).
 
     Exact: a vertex that only lies between two cycles is in none. Edges may point either way.
     """

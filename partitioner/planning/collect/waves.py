@@ -1,4 +1,4 @@
-"""The `fewest` strategy: pick a device, take its ready nodes until none is left, switch.
+"""The strategy `fewest` picks a device, takes its ready nodes until none is left, and switches.
 
 Taking all that is ready is never worse, so only the order of the devices matters.
 """
@@ -13,14 +13,14 @@ from .dag import Dag
 
 
 def lower_bound(dag: Dag) -> int:
-    """No valid partition has fewer subgraphs. It is the minimum for two devices. O(V + E)."""
+    """Return a count of subgraphs that no partition beats, in O(V + E). It is exact for two devices."""
     if len(set(dag.labels)) > 2:
         return count_runs(dag).bound
     return max(_two_device_waves(dag), default=-1) + 1
 
 
 def fewest_waves(dag: Dag) -> tuple[list[int], int]:
-    """The earliest wave of each node, and `lower_bound`. Exact for two devices. Near linear."""
+    """Return each node's earliest wave and `lower_bound`, in near linear time. Two devices are exact."""
     if len(set(dag.labels)) <= 2:
         wave_of = _two_device_waves(dag)
         return wave_of, max(wave_of, default=-1) + 1
@@ -93,7 +93,7 @@ def _waves_in_order(dag: Dag, order: Sequence[int]) -> list[int]:
 
 
 def turns_of(order: Sequence[int]) -> dict[int, list[int]]:
-    """For each device, the waves that it has in an order of devices."""
+    """Return, for each device, the waves that it has in an order of devices."""
     turns: dict[int, list[int]] = {}
     for wave, device in enumerate(order):
         turns.setdefault(device, []).append(wave)
