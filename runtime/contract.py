@@ -172,6 +172,9 @@ class Profilable(Protocol):
 class Evaluates(Protocol):
     """A reference backend that can also compute single ONNX nodes, and their types, while a model is read."""
 
+    def may_fold(self, op: str) -> bool:
+        """Tell whether its result for an op is trusted enough to become a weight of the model."""
+
     def evaluate(self, model: Any) -> list[Any]:
         """Return the outputs of a model that has no inputs, or raise `Refusal`."""
 

@@ -27,7 +27,7 @@ def open_backend(
     """Open the device of a full name, or raise `Unavailable`. `plugins` replace installed ones, by prefix."""
     prefix, _, device = name.partition(":")
     found = (plugins or {}).get(prefix) or plugin(prefix)
-    with _importing():
+    with _calling_a_plugin():
         opener = found.open_with_low_precision if allow_low_precision else found.open
         backend = opener(device, dict(options or {}))
     if not (own := backend.capabilities.name).startswith(f"{prefix}:"):
@@ -39,7 +39,7 @@ def discover() -> list[Capabilities]:
     """Open each device that works on this machine, and return their capabilities."""
     found = []
     for prefix in prefixes():
-        with suppress(Unavailable), _importing():
+        with suppress(Unavailable), _calling_a_plugin():
             for device in plugin(prefix).devices():
                 with suppress(Unavailable):
                     found.append(open_backend(f"{prefix}:{device}").capabilities)
@@ -50,7 +50,7 @@ def known_devices(only_prefix: str | None = None) -> list[str]:
     """Return the valid device names, whether or not this machine has the devices. No device is opened."""
     found = []
     for prefix in [only_prefix] if only_prefix else prefixes():
-        with suppress(Unavailable), _importing():
+        with suppress(Unavailable), _calling_a_plugin():
             found += [f"{prefix}:{device}" for device in plugin(prefix).known_devices()]
     return found
 
@@ -101,11 +101,13 @@ def _registered() -> dict[str, list[EntryPoint]]:
 
 
 @contextmanager
-def _importing() -> Iterator[None]:
-    """Turn a plugin's failure to import its runtime into `Unavailable`."""
+def _calling_a_plugin() -> Iterator[None]:
+    """Turn a plugin's failure to reach its runtime into `Unavailable`, so that other devices still work."""
     try:
         yield
+    except Unavailable:
+        raise
     except ModuleNotFoundError as error:
         raise NotInstalled(f"the package {error.name} is not installed") from error
-    except ImportError as error:
-        raise Unavailable(f"its runtime cannot be imported: {error}") from error
+    except Exception as error:
+        raise Unavailable(f"its runtime does not load: {error!r}") from error

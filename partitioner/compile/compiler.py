@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
@@ -75,9 +76,14 @@ class Compiler:
         for job, refusal in refused.items():
             if refusal.out_of_memory:  # Drop what did compile, since the next try needs the memory.
                 return [CompileFailure(job.inside, job.step.device, refusal, ())]
-        self._in_use.update({} if self._reuse else {job.key: each for job, each in compiled.items()})
+        for job, executable in () if self._reuse else compiled.items():
+            self._remember(job.key, executable)
         self._reuse, self._for_next_try = True, list(compiled.values())
         return [self._failure(job, refusal) for job, refusal in refused.items()]
+
+    def _remember(self, key: tuple[object, ...], executable: Executable) -> None:
+        with suppress(TypeError):  # One with `__slots__` takes no weak reference, and is compiled again.
+            self._in_use[key] = executable
 
     def _failure(self, job: _Job, refusal: Refusal) -> CompileFailure:
         backend = self._backends.of(job.extractor.target(job.step.device))
@@ -117,7 +123,7 @@ class Compiler:
             except Refusal as refusal:
                 return refusal.with_traceback(None)
             if key:
-                self._in_use[key] = executable
+                self._remember(key, executable)
         return executable
 
     def _restore_or_compile(self, job: _Job, key: Any) -> Executable:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
 from affinity.assign import supporting_devices
 
+from ..core.errors import MemoryBudgetError, PinError, UnsupportedError
 from ..core.model import Rewrite
 from ..core.problem import Problem
 from ..planning.pins import pins_of
+from ..planning.solve import place
 from .ask import ask_devices
 from .context import Context, Pass
 
@@ -54,6 +57,7 @@ def try_rewrites(
             trial = ask_devices(trial, context)
             trial = then(trial, context) if then else trial
             useless = {rewrite: reason for rewrite in rewrites if (reason := _why_useless(trial, rewrite))}
+            useless = useless or _beyond_budgets(trial, rewrites)
             if not useless:
                 return trial
         problem = _with_remarks(problem, useless)
@@ -91,6 +95,17 @@ def _applied(problem: Problem, rewrites: Sequence[Rewrite]) -> Problem:
     made = tuple(rewrite for rewrite in rewrites if rewrite.node in model.provenance.made)
     bodies, preferred = renumbered(problem.bodies), renumbered(problem.preferred)
     return replace(problem, model=model, original=original, rewrites=made, bodies=bodies, preferred=preferred)
+
+
+def _beyond_budgets(trial: Problem, rewrites: Sequence[Rewrite]) -> dict[Rewrite, str]:
+    """Return the rewrites that a model can do without, if it does not fit the devices' memory with them."""
+    if any(target.memory is not None for target in trial.targets):
+        with suppress(PinError, UnsupportedError):  # A later pass may still place such a node.
+            try:
+                place(trial)
+            except MemoryBudgetError:
+                return {each: "the model would not fit the budgets" for each in rewrites if not each.needed}
+    return {}
 
 
 def _why_useless(problem: Problem, rewrite: Rewrite) -> str | None:

@@ -61,6 +61,13 @@ def meet_tolerance(problem: Problem, context: Context) -> Problem:
             continue
         steps = _suspects(plan, units_in_run_order(plan))
         units = [unit for step in steps for unit in step]
+        if not units and (
+            optional := [each for each in plan.problem.rewrites if each.rule and not each.needed]
+        ):
+            plan = solve(
+                undo_rewrites(plan.problem, dict.fromkeys(optional, "the tolerance was missed"), context)
+            )
+            continue
         if not units:
             raise _unmet(plan.problem, min(measured))
         blamed = [(units, measured[-1])]

@@ -29,9 +29,12 @@ def pins_of(problem: Problem) -> dict[int, Pin]:
 
 def own_patterns(patterns: Patterns, graph: Graph, node: int) -> list[str]:
     """Return the patterns that match a node, or the user's node that it came from, strongest first."""
-    origin = graph.origins[node]
-    outcome = graph.outcomes.get(origin)
-    return patterns.matching(graph.names[node], graph.ops[node], origin, outcome.op if outcome else "")
+    name, op, origin = graph.names[node], graph.ops[node], graph.origins[node]
+    outcome, found = graph.outcomes.get(origin), []
+    parent = name.rpartition("/")[0]  # A rule may have made it from a node that itself came from the origin.
+    if parent != origin and (rewritten := graph.outcomes.get(parent)) and rewritten.kind == "rewritten":
+        found = patterns.matching(parent, rewritten.op, origin, outcome.op if outcome else "")
+    return found or patterns.matching(name, op, origin, outcome.op if outcome else "")
 
 
 def inner_patterns(patterns: Patterns, graph: Graph, node: int) -> list[str]:

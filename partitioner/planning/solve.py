@@ -119,8 +119,7 @@ def place(problem: Problem, parted: Sequence[Claim] = ()) -> Assignment:
         spanning = [
             joint.claim
             for joint in support.joint
-            if joint.is_used(decisions)
-            and any(decisions[n].device != joint.claim.device for n in joint.nodes)
+            if {decisions[node].device == joint.claim.device for node in joint.nodes} == {True, False}
         ]
         if not spanning:
             return assignment
@@ -182,6 +181,8 @@ def _explained(problem: Problem, support: Support, failure: Unplaceable) -> Part
     for target in targets:
         verdicts = support.verdicts[problem.targets.index(target)]
         lines += f"\n  {target.name}: {next(verdicts[n].reason for n in nodes if not verdicts[n].accepted)}"
+    if remark := problem.remarks.get(graph.names[nodes[0]]):
+        lines += f"\n  {remark}"
     subject = f"node {graph.describe(nodes[0])}"
     if failure.pin:
         return PinError(

@@ -136,6 +136,7 @@ class Verification(Struct):
     random: list[str]
     subgraphs: dict[int, SubgraphErrors]
     fault: Fault | None
+    unchecked: tuple[str, ...] = ()
 
 
 class Dump(Struct):

@@ -71,6 +71,8 @@ class Verification:
     """The random nodes, which cannot be compared. The reference was given their random values."""
     subgraphs: Mapping[int, SubgraphErrors] = field(default_factory=dict)
     fault: Fault | None = None
+    unchecked: tuple[str, ...] = ()
+    """The nodes that a rule has rewritten in the reference too, so that a wrong rule would not show."""
 
     @property
     def max_error(self) -> float:
@@ -93,6 +95,10 @@ class Verification:
             lines.append(
                 f"Not comparable, since random: {listing(self.random)}. "
                 "The reference got the same random values."
+            )
+        if self.unchecked:
+            lines.append(
+                f"The rules that rewrote {listing(self.unchecked)} are not checked: the reference uses them."
             )
         if fault := self.fault:
             lines.append(
@@ -152,7 +158,8 @@ def verify(
     got = meter.run(program, sample)
     compared, graph = meter.compare(sample, got), meter.reference.graph
     random = tuple({graph.names[graph.producer[graph.value_ids[name]]]: None for name in meter.random_values})
-    report = Verification(tolerance, compared.errors, compared.ties, random)
+    unchecked = tuple(name for name, outcome in graph.outcomes.items() if outcome.kind == "rewritten")
+    report = Verification(tolerance, compared.errors, compared.ties, random, unchecked=unchecked)
     if report.ok and not always_by_subgraph:
         return report
     search = _FaultSearch(program, meter, context, sample)

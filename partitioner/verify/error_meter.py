@@ -14,6 +14,7 @@ import numpy as np
 from affinity import Cause, Claim, Decision, Verdict
 from affinity.claims import claims_on_each
 from affinity.graph import Graph
+from runtime import reference_backend
 
 from ..compile.extractor import SubmodelExtractor
 from ..compile.program import CompiledProgram
@@ -25,6 +26,7 @@ from ..core.plan import ControlStep, PlanData
 from ..core.problem import HOST, Problem
 from ..core.target import Target
 from ..model.reference import Reference
+from ..planning.backend_query import BackendQuery
 from ..planning.solve import solve
 from .compare import Comparison, compare
 from .error import ROUNDING, relative_error
@@ -138,11 +140,19 @@ class ErrorMeter:
 
 
 def _without_rules(problem: Problem) -> Model:
-    """Return the model as it was before any rule changed it, so that a wrong rule shows as an error."""
-    lowerings = [rewrite for rewrite in problem.rewrites if rewrite.replacement is None]
-    if problem.original is None or len(lowerings) == len(problem.rewrites):
+    """Return the model as it was before the rules changed it, so that a wrong rule shows as an error.
+
+    A node that the reference cannot run, such as a vendor's own op, stays rewritten.
+    """
+    ruled = {rewrite.node for rewrite in problem.rewrites if rewrite.replacement is not None}
+    if problem.original is None or not ruled:
         return problem.model
-    return problem.original.apply(lowerings)
+    model = problem.original.apply([rewrite for rewrite in problem.rewrites if rewrite.node not in ruled])
+    nodes = [node for node in model.graph.placed if model.graph.names[node] in ruled]
+    query = BackendQuery(model, _REFERENCE, reference_backend(model.format), {})
+    answers = zip(nodes, query.ask([(node,) for node in nodes]), strict=True)
+    unknown = {model.graph.names[node] for node, refusal in answers if refusal is not None}
+    return model.apply([rewrite for rewrite in problem.rewrites if rewrite.node in unknown])
 
 
 def _as_declared(graph: Graph, name: str, value: Any) -> Any:

@@ -60,6 +60,23 @@ def test_under_any_pins_the_erf_is_on_the_device_exactly_if_all_its_neighbours_a
         assert {node for node, device in plan.affinity.items() if device == "B"} == away
 
 
+@pytest.mark.parametrize("pinned", ["d", "e"])
+def test_half_precision_that_only_the_whole_claim_has_is_not_used_for_a_part(fake, pinned):
+    def refuse(submodel):
+        only_within("Erf", set("damy"))(submodel)
+        graph = submodel.model.graph
+        halves = {weight.name for weight in graph.initializer if weight.data_type == weight.FLOAT16}
+        for node in graph.node if "e" not in [node.name for node in graph.node] else ():
+            if node.name == "a" and halves.intersection(node.input):
+                raise Refusal("no Add in half", ["a"])
+
+    devices = [fake("F", refuse, refuse), B]
+    plan = check(
+        GELU, X, devices, 5e-2, affinity={pinned: "B"}, precision={"F": "fp16"}, strict=True, **LOOSE
+    )
+    assert plan.affinity["a"] == "F" and not plan.verdict("a").half
+
+
 def test_a_pin_that_needs_a_parted_claim_is_an_error(fusing):
     with pytest.raises(PinError, match=r"(?s)'e'.*only while"):
         partitioner.partition(GELU, [fusing, B], affinity={"e": "F", "a": "B"}, **LOOSE)

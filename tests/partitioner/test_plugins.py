@@ -83,8 +83,29 @@ print("done")
     assert run(program, site) == "done\n"
 
 
-def test_a_broken_plugin_costs_only_its_own_devices(site, tmp_path):
-    (tmp_path / "acme_backend.py").write_text("raise OSError('libacme.so is missing')")
+def test_an_executable_may_have_slots(site, tmp_path):
+    slotted = MODULE.replace(
+        "class AcmeExecutable:\n", "class AcmeExecutable:\n    __slots__ = 'graph', 'weights'\n"
+    )
+    assert slotted != MODULE
+    (tmp_path / "acme_backend.py").write_text(slotted)
+    assert run(PROGRAM, tmp_path, site) == SHOWN
+
+
+NO_DRIVER = """
+import partitioner.backend
+class AcmePlugin(partitioner.backend.Plugin):
+    def devices(self, *arguments):
+        raise OSError("libacme.so is missing")
+    open = devices
+"""
+
+
+@pytest.mark.parametrize(
+    "module", ["raise OSError('libacme.so is missing')", NO_DRIVER], ids=["import", "call"]
+)
+def test_a_broken_plugin_costs_only_its_own_devices(site, tmp_path, module):
+    (tmp_path / "acme_backend.py").write_text(module)
     program = """
 import partitioner, pytest
 from tests.random_models import layers

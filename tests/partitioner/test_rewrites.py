@@ -6,6 +6,7 @@ import pytest
 import partitioner
 from partitioner import Device, DeviceError, PartitionerWarning
 from partitioner.backend import Refusal, Rule
+from tests.faults import off_by
 from tests.oracle import B, cache_of, check, floats, layout, parse
 
 X = {"x": floats(4)}
@@ -138,3 +139,36 @@ def test_a_lowering_whose_where_fails_to_compile_is_undone(npu, precision):
     assert "The rewrite of 'y' is undone" in str(said[-1].message)
     assert plan.affinity == {"a": "F", "y": "B"} and "It is not lowered, since" in plan.explain("y")
     assert plan.placements["a"].verdicts[0].half == bool(precision)
+
+
+@pytest.mark.parametrize("pin", ["op:Softsign", "c/s", "c", "c/*"])
+def test_a_pin_holds_for_the_parts_of_a_rewritten_node_of_a_function(npu, pin):
+    model = parse("""g (float[4] x) => (float[4] y) { c = local.f(x) y = Neg(c) }
+        <domain: "local", opset_import: ["": 21]> f (p) => (q) { [s] q = Softsign(p) }""")
+    assert layout(check(model, X, [B, npu(SOFTSIGN)], affinity={pin: "F"})) == ["F", "B"]
+
+
+def test_a_rule_defines_an_op_that_no_runtime_knows(npu):
+    model = parse("g (float[4] x) => (float[4] y) { a = local.Size(x) y = Neg(a) }")
+    rule = Rule("size", "Size", "(x) => (y) { y = Abs(x) }", domain="local")
+    plan = partitioner.partition(model, [npu(rule), B], tolerance=1e-5, samples=[X])
+    assert np.array_equal(plan.compile()(X)[0], -abs(X["x"]))
+    assert plan.verify(X).ok and plan.verify(X).unchecked == ("a",)
+    with pytest.raises(partitioner.UnsupportedError, match="not rewritten by the rule 'size'"):
+        partitioner.partition(model, [npu(rule, lacks=["Abs"])])
+
+
+def test_a_loaded_plan_says_that_its_rules_are_not_checked(npu, tmp_path):
+    plan = partitioner.partition(MODEL, [npu(SOFTSIGN), B])
+    plan.save(tmp_path)
+    assert not plan.verify(X).unchecked
+    assert "rules that rewrote 's' are not checked" in str(partitioner.load(tmp_path).verify(X))
+
+
+def test_a_rewrite_never_turns_a_plan_into_an_error(npu):
+    no_div = Device("B", "ORT:CPU", exclude_ops=["Div"])
+    assert layout(check(MODEL, X, [npu(SOFTSIGN), no_div], memory={"F": 1})) == ["B"]
+    inexact = npu(SOFTSIGN, on_compile=off_by(1.1, "s/Div"))
+    assert (
+        check(MODEL, X, [inexact, no_div], tolerance=1e-5, samples=[X]).placements["s"].decision.device == "B"
+    )

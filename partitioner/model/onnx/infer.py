@@ -154,6 +154,7 @@ class Inference:
             or sum(info.type.nbytes for info in given) > MAX_FOLDED_BYTES
             or written > min(MAX_FOLDED_BYTES, self._bytes_left)
             or _may_trap(node, given)
+            or not reference().may_fold(node.op_type)
         ):
             return None
         try:

@@ -35,6 +35,8 @@ def apply_rules(model: ModelProto, rewrites: Mapping[str, Rewrite], provenance: 
 
 def same_result(before: ValueType, after: ValueType) -> bool:
     """Tell whether a replacement's output has the element type and the shape that the node's had."""
+    if before.dtype is None:  # No runtime knows the op, so the rule is all that defines it.
+        return True
     if (before.dtype, before.kind) != (after.dtype, after.kind):
         return False
     if before.shape is None or after.shape is None:
@@ -53,7 +55,7 @@ def _parse(rewrite: Rewrite, model: ModelProto) -> FunctionProto:
         ) from None
     function.opset_import.extend(model.opset_import)
     for node in all_nodes(function.node):
-        node.name = node.name or node.op_type
+        node.name = node.op_type
     return function
 
 

@@ -71,6 +71,9 @@ class OrtBackend(Backend):
         session = self._session_or_refusal(onnx.ModelProto.FromString(blob), settings)
         return self._executable(session, ports)
 
+    def may_fold(self, op: str) -> bool:
+        return True
+
     def evaluate(self, model: onnx.ModelProto) -> list[Any]:
         session = self._session_or_refusal(model, _AS_WRITTEN)
         try:
