@@ -103,7 +103,7 @@ class _Units:
         return [Ring(tuple(inside[u][0] for u in ring.subgraphs), inside[ring.isolated][0]) for ring in rings]
 
     def ties(self, transfers: Iterable[Transfer], groups: Groups) -> Iterator[Tie]:
-        """Yield what a cut costs: a value once for each subgraph that it enters, and a group more than all."""
+        """Yield what a cut costs: a value once for each subgraph it enters, and a group more than all."""
         total = 1
         for producer, readers, nbytes in transfers:
             if len(units := self.of_nodes((producer, *readers))) > 1:
