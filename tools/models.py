@@ -38,6 +38,11 @@ class Absent(Exception):
     """The model cannot be had here. The message says why."""
 
 
+def cache_folder() -> Path:
+    """Where the tools keep what they download or make."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "hetero-partitioner"
+
+
 def fetch(name: str) -> Path:
     """The path of one of `NAMES`, downloaded if need be. A failure is not retried in this process."""
     found = _fetch_once(name)
@@ -69,6 +74,17 @@ def sample_inputs(name: str, seed: int = 0, length: int = 64) -> dict[str, np.nd
     return {"images" if name == "yolo" else "x": random.random((1, 3, *size), np.float32)}
 
 
+def printed_page(side: int, seed: int = 0) -> np.ndarray:
+    """Pixels from -1 to 1, with lines of black signs like a calculator's digits on white paper."""
+    random, page = np.random.default_rng(seed), np.ones((1, 3, side, side), np.float32)
+    bars, posts = [(y, 0, 2, 10) for y in (0, 8, 16)], [(y, x, 10, 2) for y in (0, 8) for x in (0, 8)]
+    for top in range(20, side - 30, 44):
+        for left in range(16, int(random.integers(side // 2, side - 20)), 14):
+            for y, x, height, width in random.permutation(bars + posts)[:5]:
+                page[..., top + y : top + y + height, left + x : left + x + width] = -1
+    return page
+
+
 @functools.cache
 def _fetch_once(name: str) -> Path | str:
     if name not in NAMES:
@@ -94,8 +110,7 @@ def _from_hub(repository: str, file: str) -> Path:
 
 
 def _from_wheel(requirement: str, file: str) -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    path = cache / "hetero-partitioner" / "models" / requirement.replace("==", "-") / file
+    path = cache_folder() / "models" / requirement.replace("==", "-") / file
     if not path.is_file():
         with tempfile.TemporaryDirectory() as folder:
             pip = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "--only-binary=:all:"]

@@ -11,13 +11,14 @@ from pathlib import Path
 import runtime
 from partitioner.plumbing.files import write_atomically
 
-from . import accuracy, big, hetero, planning, speed
+from . import accuracy, big, hetero, planning, speed, zoo
 
 DOCS = Path(__file__).parents[2] / "docs"
 SECTIONS = {
     "hetero": hetero.against_hetero,
     "warm": hetero.warm_start,
     "providers": planning.against_onnxruntime,
+    "zoo": zoo.table,
     "collector": planning.collector,
     "scale": planning.scale,
     "shapes": planning.graph_shapes,
