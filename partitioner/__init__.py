@@ -28,6 +28,7 @@ from .core.errors import (
 
 if TYPE_CHECKING:
     from . import backend
+    from .backend import Rule
     from .core.device import Device
     from .devices import available_devices
     from .frontends.api import load, partition
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from .planning.collect import partition_graph
 
 _HOMES = {
+    "backend": ["Rule"],
     "core.device": ["Device"],
     "devices": ["available_devices"],
     "frontends.api": ["load", "partition"],
@@ -66,6 +68,7 @@ __all__ = [
     "PinError",
     "Plan",
     "ProfileError",
+    "Rule",
     "RunError",
     "SavedPlanError",
     "UnsupportedError",

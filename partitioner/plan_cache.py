@@ -43,7 +43,7 @@ class CachedProblem:
 
     def __init__(self, cache: Cache, request: Problem, samples: Sequence[Mapping[str, Any]]) -> None:
         options = replace(request.options, pins={}) if request.options.trust_pins else request.options
-        wishes = [plain(options), list(options.pins)]
+        wishes = [plain(replace(options, rules=())), list(options.pins), _own_rules(request)]
         devices = [[plain(target.device), target.standing_in, target.precision] for target in request.targets]
         given = [[_content(value) for value in sample.values()] for sample in samples]
         self._cache, self._model = cache, request.model
@@ -67,6 +67,15 @@ class CachedProblem:
         """Store a completed problem, unless it is the problem of a body."""
         if (problem.original or problem.model) is self._model:
             self._cache.keep(self._name, _entry(problem))
+
+
+def _own_rules(request: Problem) -> list[Any]:
+    """Describe the user's rules. A condition is code, so it is described by the nodes that it accepts."""
+    graph = request.graph
+    return [
+        [repr(rule), [n for n in graph.placed if graph.ops[n] == rule.op and rule.matches(graph.node(n))]]
+        for rule in request.options.rules
+    ]
 
 
 def _entry(problem: Problem) -> _Entry:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -19,14 +19,18 @@ class Rewrite:
     """One entry in the log of changes that let an earlier device accept more of a model."""
 
     node: str
-    for_devices: tuple[str, ...]
+    for_devices: tuple[str, ...] = ()
     """The rewrite is worth keeping while each node that it makes is accepted by one of these devices."""
-    needed: bool
+    needed: bool = False
     """Whether the node had no device that could take it, so that undoing the rewrite cannot help."""
-    replacement: str | None = None
-    """A rewrite rule's replacement for the node, or None if the rewrite lowers an If."""
     rule: str = ""
-    """The words that name the rule and its device in explanations."""
+    """The words that name the rule in explanations. They are empty if the rewrite lowers an If."""
+    replacement: str | None = None
+    """The replacement as ONNX text, if the rule is a user's or a backend's."""
+    built_in: str | None = None
+    """The rule's name, if it is one of the library."""
+    bound: float = 0.0
+    """The largest error of the replacement, beyond rounding. It is 0 if the rule is exact."""
 
 
 @dataclass
@@ -91,6 +95,9 @@ class Model(Protocol):
 
     def specialize(self, shapes: Mapping[str, Sequence[int]], constants: Mapping[str, Any]) -> Model:
         """Return the model with the shapes of some inputs, and the values of others, fixed."""
+
+    def offers(self, node: int) -> Iterator[Rewrite]:
+        """Yield a rewrite, which is for no device yet, for each built-in rule that fits a node."""
 
     def apply(self, rewrites: Sequence[Rewrite]) -> Model:
         """Return the model with the rewrites applied. Its provenance tells which were declined, and why."""

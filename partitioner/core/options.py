@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from affinity.rules import Rule
+
 STRATEGIES = ("fewest", "connected")
 OBJECTIVES = ("priority", "latency", "throughput")
 
@@ -19,3 +21,7 @@ class Options:
     strict: bool = False
     trust_pins: bool = False
     """Whether the model's own affinities are the pins. If they cover all nodes, no device is asked."""
+    rewrite: bool = True
+    """Whether rules may rewrite the nodes that a device refuses."""
+    rules: tuple[Rule, ...] = ()
+    """The user's own rules, which are tried before those of the devices and of the library."""

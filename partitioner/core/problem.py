@@ -33,6 +33,8 @@ class Problem:
     must_groups: Sequence[Sequence[int]] = ()
     """Disjoint sets of nodes that no cut may part. No path leaves one and returns to it."""
     rewrites: tuple[Rewrite, ...] = ()
+    failed_rules: frozenset[tuple[str, str]] = frozenset()
+    """The pairs of a node and a rule that were tried and did not help, and so are not tried again."""
     original: Model | None = None
     """The model that `rewrites` were applied to. Without it, as in a loaded plan, they cannot be undone."""
     bodies: Mapping[int, Mapping[str, Problem]] = field(default_factory=dict)

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from affinity.rules import Rule
+
 from ..core.problem import Problem
 from ..devices import Backends, DeviceList, resolve_devices
 from ..driver import Driver, read_model
@@ -32,6 +34,8 @@ def partition(
     memory: Mapping[str, int | str] | None = None,
     strict: bool = False,
     cache_dir: str | os.PathLike[str] | None = None,
+    rewrite: bool = True,
+    rules: Sequence[Rule] = (),
 ) -> Plan:
     """Decide which node of `model` runs where, and cut it into subgraphs. `model` is not changed.
 
@@ -49,10 +53,12 @@ def partition(
         memory: Budgets by device, such as `6 GiB`.
         strict: Raise if a device is missing, or if a node that it claimed fails to compile.
         cache_dir: Keeps support answers, the plan and compiled blobs.
+        rewrite: Whether rules may rewrite the nodes that a device refuses.
+        rules: Rewrite rules of your own, which are tried before the built-in ones.
     """
     driver = Driver(Backends(), cache_dir)
     with watching(driver) as watch:
-        options = checked_options(affinity, strategy, objective, tolerance, strict)
+        options = checked_options(affinity, strategy, objective, tolerance, strict, rewrite, rules)
         shapes = mapping("shapes", shapes, "{'input': [1, 576]}")
         constants = mapping("constants", constants, "{'sr': 16000}")
         targets, missing = resolve_devices(devices, format_of(model), strict=strict, backends=driver.backends)

@@ -2,9 +2,11 @@
 
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+
+from affinity.rules import Rule
 
 from ..core.device_fields import FieldError, nbytes, precision
 from ..core.errors import OptionError
@@ -14,7 +16,9 @@ from ..devices import targets_in_argument
 from ..plumbing.text import listing, suggest
 
 
-def checked_options(affinity: Any, strategy: Any, objective: Any, tolerance: Any, strict: Any) -> Options:
+def checked_options(
+    affinity: Any, strategy: Any, objective: Any, tolerance: Any, strict: Any, rewrite: Any, rules: Any
+) -> Options:
     if tolerance is not None and not (
         isinstance(tolerance, numbers.Real) and 0 < float(tolerance) < math.inf
     ):
@@ -32,7 +36,23 @@ def checked_options(affinity: Any, strategy: Any, objective: Any, tolerance: Any
         _one_of("objective", objective, OBJECTIVES),
         None if tolerance is None else float(tolerance),
         bool(strict),
+        rewrite=bool(rewrite),
+        rules=_checked_rules(rewrite, rules),
     )
+
+
+def _checked_rules(rewrite: Any, rules: Any) -> tuple[Rule, ...]:
+    if rewrite not in (True, False):
+        raise OptionError(f"rewrite is {rewrite!r:.60}. Give True or False. Your own rules go into rules=.")
+    listed = tuple(rules) if isinstance(rules, Iterable) and not isinstance(rules, str) else (rules,)
+    for rule in listed:
+        if not isinstance(rule, Rule) or not isinstance(rule.replacement, str):
+            raise OptionError(f"rules holds {rule!r:.60}. Give a list of partitioner.Rule, with ONNX text.")
+        if not (isinstance(rule.bound, numbers.Real) and 0 <= float(rule.bound) < math.inf):
+            raise OptionError(f"The rule {rule.name!r} has the bound {rule.bound!r}. Give 0 or more.")
+    if listed and not rewrite:
+        raise OptionError("rules are given, but rewrite=False turns all rules off. Drop one of the two.")
+    return listed
 
 
 def mapping(argument: str, given: Any, example: str) -> Mapping[str, Any]:

@@ -19,7 +19,7 @@ from ..planning.memory import budget_of, memory_model
 from ..planning.solve import place
 from ..plumbing.text import listing, size
 from .context import Context
-from .rewrite import failed_rewrites
+from .rewrite_log import failed_rewrites
 from .undo import undo_rewrites
 
 _SHRINK = 0.75

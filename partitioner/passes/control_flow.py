@@ -17,7 +17,8 @@ from ..planning.solve import place
 from ..planning.work import operations
 from .ask import ask_devices
 from .context import Context
-from .rewrite import rewrite_refusals, try_rewrites
+from .rewrite import rewrite_refusals
+from .rewrite_log import applied, beyond_budgets, given_up, why_useless
 
 HEAVY = 2**17
 """A body is worth its hand-overs if a node in it has this many operations. An open dimension counts as 1."""
@@ -25,12 +26,22 @@ HEAVY = 2**17
 
 def lower_ifs(problem: Problem, context: Context) -> Problem:
     """Replace an If by both of its bodies and a Where, if earlier devices then accept all of those nodes."""
-    graph, candidates = problem.graph, {}
+    graph, wanted = problem.graph, []
     for node in _control_flow_nodes(problem):
         if graph.ops[node] == "If" and not _why_whole(problem, node) and not _pinned_inside(problem, node):
-            name, earlier = graph.names[node], tuple(problem.devices[: _first_device(problem, node)])
-            candidates[name] = [Rewrite(name, earlier, needed=len(earlier) == len(problem.targets))]
-    return try_rewrites(problem, candidates, context, then=rewrite_refusals)
+            earlier = tuple(problem.devices[: _first_device(problem, node)])
+            wanted.append(Rewrite(graph.names[node], earlier, needed=len(earlier) == len(problem.targets)))
+    while wanted:
+        trial = applied(problem, [*problem.rewrites, *wanted])
+        declined = trial.model.provenance.declined
+        useless = {rewrite: declined[rewrite.node] for rewrite in wanted if rewrite.node in declined}
+        if not useless:
+            trial = rewrite_refusals(ask_devices(trial, context), context)
+            useless = {rewrite: reason for rewrite in wanted if (reason := why_useless(trial, rewrite))}
+            if not (useless := useless or beyond_budgets(trial, wanted)):
+                return trial
+        problem, wanted = given_up(problem, useless), [each for each in wanted if each not in useless]
+    return problem
 
 
 def split_bodies(problem: Problem, context: Context, only: Collection[str] | None = None) -> Problem:

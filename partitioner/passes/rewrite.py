@@ -1,126 +1,152 @@
-"""Rewrites nodes that a device refuses, and keeps the rewrites that help."""
+"""Rewrites the nodes that a preferred device refuses, and then those of the new nodes that it refuses.
+
+The search is depth first for each node, and all nodes take their next step in the same round, so the number
+of rounds does not grow with the model.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
-from affinity.assign import supporting_devices
+from affinity import Cause
+from affinity.assign import Pin, supporting_devices
+from affinity.rules import Rule
 
-from ..core.errors import MemoryBudgetError, PinError, UnsupportedError
 from ..core.model import Rewrite
 from ..core.problem import Problem
+from ..core.target import Target
 from ..planning.pins import pins_of
-from ..planning.solve import place
+from ..plumbing import progress
+from ..plumbing.text import count
 from .ask import ask_devices
-from .context import Context, Pass
+from .context import Context
+from .rewrite_gain import only_gains
+from .rewrite_log import applied, given_up, why_not_taken
 
-T = TypeVar("T")
+LONGEST_CHAIN = 5
+"""A node that so many rules in a row have made is not rewritten again."""
+ROUNDING = {"float32": 2.0**-24, "float16": 2.0**-11, "bfloat16": 2.0**-8, "fp16": 2.0**-11, "bf16": 2.0**-8}
+"""The largest relative error with which each precision stores a number."""
 
 
-def rewrite_refusals(problem: Problem, context: Context) -> Problem:
-    """Try each device's rewrite rules on the nodes that it refuses and would otherwise get."""
-    rules = [context.backends.of(target).capabilities.rules for target in problem.targets]
-    ops = {rule.op for own in rules for rule in own}
-    if not ops or not problem.model.rewritable:
+def rewrite_refusals(problem: Problem, context: Context, only: Collection[str] | None = None) -> Problem:
+    """Try the rules on the nodes that a device refuses and would otherwise get, or on those of `only`."""
+    if not problem.options.rewrite or not problem.model.rewritable:
         return problem
-    graph, devices, pins, candidates = problem.graph, problem.devices, pins_of(problem), {}
-    for node in graph.placed:
-        if graph.ops[node] in ops and node not in graph.nested and graph.names[node] not in problem.remarks:
-            name, able = graph.names[node], supporting_devices(problem.support.verdicts, [node])
-            wanted = pins[node].devices if node in pins else range(len(devices))
-            earlier = wanted[: next((at for at, device in enumerate(wanted) if device in able), None)]
-            for_devices, needed = tuple(devices[d] for d in earlier), len(earlier) == len(wanted)
-            candidates[name] = [
-                Rewrite(
-                    name, for_devices, needed, rule.replacement, f"the rule {rule.name!r} of {devices[d]}"
-                )
-                for d in earlier
-                for rule in rules[d]
-                if rule.matches(graph.node(node))
-            ]
-    return try_rewrites(problem, candidates, context)
+    before, scope = problem, None if only is None else set(only)
+    while True:
+        search = _Round(problem, context, scope)
+        if not search.new and not search.useless:
+            break
+        progress.report(f"Rewriting {count(len(search.new) or len(search.useless), 'node')}")
+        problem = _after(problem, search, context)
+        if scope is not None:
+            scope.update(part for each in search.new for part in problem.model.provenance.parts_of(each.node))
+            scope.update(rewrite.node for rewrite in search.useless)
+    return problem if problem.model is before.model else only_gains(before, problem, context)
 
 
-def try_rewrites(
-    problem: Problem, candidates: Mapping[str, Sequence[Rewrite]], context: Context, then: Pass | None = None
-) -> Problem:
-    """Apply to each node the first of its candidates that helps. The pass `then` runs on each trial first."""
-    left = dict(candidates)
-    while rewrites := [each[0] for each in left.values() if each]:
-        trial = _applied(problem, [*problem.rewrites, *rewrites])
+def _after(problem: Problem, search: _Round, context: Context) -> Problem:
+    """Return the problem with the round's new rewrites, and without the useless ones and their parts'."""
+    gone = {part for each in search.useless for part in problem.model.provenance.parts_of(each.node)}
+    log = [
+        each
+        for each in (*problem.rewrites, *search.new)
+        if each not in search.useless and each.node not in gone
+    ]
+    problem = given_up(problem, search.useless)
+    while True:
+        trial = applied(problem, log)
         declined = trial.model.provenance.declined
-        useless = {rewrite: declined[rewrite.node] for rewrite in rewrites if rewrite.node in declined}
-        if not useless:
-            trial = ask_devices(trial, context)
-            trial = then(trial, context) if then else trial
-            useless = {rewrite: reason for rewrite in rewrites if (reason := _why_useless(trial, rewrite))}
-            useless = useless or _beyond_budgets(trial, rewrites)
-            if not useless:
-                return trial
-        problem = _with_remarks(problem, useless)
-        left |= {rewrite.node: left[rewrite.node][1:] for rewrite in useless}
-    return problem
+        if not (
+            invalid := {each: declined[each.node] for each in log if each.rule and each.node in declined}
+        ):
+            return ask_devices(trial, context)
+        problem, log = given_up(problem, invalid), [each for each in log if each not in invalid]
 
 
-def failed_rewrites(problem: Problem, failed: Collection[str]) -> dict[Rewrite, str]:
-    """Return each rewrite that made one of the `failed` nodes and no longer helps, with the reason."""
-    parts_of = problem.model.provenance.parts_of
-    return {
-        rewrite: "a node that it made failed to compile"
-        for rewrite in problem.rewrites
-        if not rewrite.needed
-        and any(part in failed for part in parts_of(rewrite.node))
-        and _why_useless(problem, rewrite)
-    }
+class _Round:
+    """One look at a problem: the rewrites to add, and those that made a node which nothing can help."""
+
+    def __init__(self, problem: Problem, context: Context, scope: Collection[str] | None) -> None:
+        self._problem, self._context = problem, context
+        made = problem.model.provenance.made
+        self._maker = {part: each for each in problem.rewrites if each.rule for part in made[each.node]}
+        self.new: list[Rewrite] = []
+        self.useless: dict[Rewrite, str] = {}
+        graph, pins, first = problem.graph, pins_of(problem), problem.support.verdicts[0]
+        for node in graph.placed:
+            name = graph.names[node]
+            if first[node].accepted and not first[node].last_resort and node not in pins:
+                continue
+            if scope is None or name in scope:
+                self._visit(node, pins.get(node), asked_for=scope is not None)
+
+    def _visit(self, node: int, pin: Pin | None, asked_for: bool) -> None:
+        problem, name = self._problem, self._problem.graph.names[node]
+        able = supporting_devices(problem.support.verdicts, [node])
+        wanted = pin.devices if pin else range(len(problem.targets))
+        earlier = wanted[: next((at for at, device in enumerate(wanted) if device in able), None)]
+        targets = [problem.targets[device] for device in earlier]
+        if not asked_for and any(problem.verdicts(t.name)[node].cause is Cause.ACCURACY for t in targets):
+            return  # It was moved to meet the tolerance, and no rewrite of it has been measured.
+        needed, maker = len(earlier) == len(wanted), self._maker.get(name)
+        if maker in self.useless:
+            return
+        unmet = maker and why_not_taken(problem, node, maker.for_devices)
+        if maker and unmet:
+            targets, needed = [problem.target(device) for device in maker.for_devices], maker.needed
+        if rewrite := next(self._candidates(node, targets), None):
+            self.new.append(replace(rewrite, needed=needed))
+        elif maker and unmet:
+            self.useless[maker] = unmet
+
+    def _candidates(self, node: int, targets: Sequence[Target]) -> Iterator[Rewrite]:
+        """Yield the rewrites that are still to be tried on a node, each for the devices that may use it."""
+        problem, graph = self._problem, self._problem.graph
+        if graph.reads_open_shape(node):  # No rule fixes a shape.
+            targets = [t for t in targets if not (t.capabilities.static_shapes or t.limits.static_shapes)]
+        chain = _chain(graph.names[node], self._maker)
+        if not targets or node in graph.nested or len(chain) >= LONGEST_CHAIN:
+            return
+        for offer in self._offers(node, targets):
+            repeats = (offer.rule, graph.ops[node]) in [(each.rule, self._op(each)) for each in chain]
+            allowed = tuple(t.name for t in targets if offer.bound <= self._limit(node, t))
+            if allowed and not repeats and (offer.node, offer.rule) not in problem.failed_rules:
+                yield replace(offer, for_devices=allowed)
+
+    def _offers(self, node: int, targets: Sequence[Target]) -> Iterator[Rewrite]:
+        graph = self._problem.graph
+        owners: list[tuple[str, Sequence[Rule]]] = [("", self._problem.options.rules)]
+        owners += [(f" of {t.name}", self._context.backends.of(t).capabilities.rules) for t in targets]
+        for owner, rules in owners:
+            for rule in rules:
+                if rule.op == graph.ops[node] and rule.matches(graph.node(node)):
+                    words = f"the rule {rule.name!r}{owner}"
+                    yield Rewrite(
+                        graph.names[node], rule=words, replacement=rule.replacement, bound=rule.bound
+                    )
+        yield from self._problem.model.offers(node)
+
+    def _op(self, rewrite: Rewrite) -> str:
+        return self._problem.graph.outcomes[rewrite.node].op
+
+    def _limit(self, node: int, target: Target) -> float:
+        """Return the largest bound that a rule may have: the device's rounding, or a tolerance to measure."""
+        problem, graph = self._problem, self._problem.graph
+        dtype = graph.types[max(graph.writes[node])].dtype
+        precisions = (
+            [dtype, target.precision, target.capabilities.float32_as] if dtype == "float32" else [dtype]
+        )
+        tolerance = problem.options.tolerance if "accuracy" not in problem.measured else None
+        return max(tolerance or 0.0, *(ROUNDING.get(precision or "", 0.0) for precision in precisions))
 
 
-def without_rewrites(problem: Problem, useless: Mapping[Rewrite, str], context: Context) -> Problem:
-    """Replay the log of rewrites without the `useless` ones, record why, and ask the devices again."""
-    kept = [rewrite for rewrite in problem.rewrites if rewrite not in useless]
-    return ask_devices(_applied(_with_remarks(problem, useless), kept), context)
-
-
-def _applied(problem: Problem, rewrites: Sequence[Rewrite]) -> Problem:
-    """Return the problem for the original model with these rewrites. Its devices must be asked again."""
-    original = problem.original or problem.model
-    model, names = original.apply(rewrites), problem.graph.names
-
-    def renumbered(by_node: Mapping[int, T]) -> dict[int, T]:
-        ids = model.graph.node_ids
-        return {ids[names[node]]: entry for node, entry in by_node.items() if names[node] in ids}
-
-    made = tuple(rewrite for rewrite in rewrites if rewrite.node in model.provenance.made)
-    bodies, preferred = renumbered(problem.bodies), renumbered(problem.preferred)
-    return replace(problem, model=model, original=original, rewrites=made, bodies=bodies, preferred=preferred)
-
-
-def _beyond_budgets(trial: Problem, rewrites: Sequence[Rewrite]) -> dict[Rewrite, str]:
-    """Return the rewrites that a model can do without, if it does not fit the devices' memory with them."""
-    if any(target.memory is not None for target in trial.targets):
-        with suppress(PinError, UnsupportedError):  # A later pass may still place such a node.
-            try:
-                place(trial)
-            except MemoryBudgetError:
-                return {each: "the model would not fit the budgets" for each in rewrites if not each.needed}
-    return {}
-
-
-def _why_useless(problem: Problem, rewrite: Rewrite) -> str | None:
-    graph, devices = problem.graph, problem.devices
-    for name in problem.model.provenance.parts_of(rewrite.node):
-        if (node := graph.node_ids.get(name)) is not None:
-            able = supporting_devices(problem.support.verdicts, [node])
-            if not any(devices[device] in rewrite.for_devices for device in able):
-                return f"no device that comes earlier takes {graph.describe(node)}"
-    return None
-
-
-def _with_remarks(problem: Problem, useless: Mapping[Rewrite, str]) -> Problem:
-    remarks = {}
-    for rewrite, reason in useless.items():
-        action = "lowered" if rewrite.replacement is None else f"rewritten by {rewrite.rule}"
-        remarks[rewrite.node] = f"It is not {action}, since {reason}."
-    return problem.with_remarks(remarks)
+def _chain(name: str, makers: Mapping[str, Rewrite]) -> list[Rewrite]:
+    """Return the rewrite that made a node, the one that made that rewrite's node, and so on."""
+    found = []
+    while rewrite := makers.get(name):
+        found.append(rewrite)
+        name = rewrite.node
+    return found

@@ -7,7 +7,7 @@ from ..core.problem import Problem
 from .context import Context
 from .control_flow import split_bodies
 from .precision import choose_precision
-from .rewrite import without_rewrites
+from .rewrite_log import without_rewrites
 
 
 def undo_rewrites(problem: Problem, useless: Mapping[Rewrite, str], context: Context) -> Problem:

@@ -95,7 +95,7 @@ class ErrorMeter:
 
     def wrong_rules(self, plan: PlanData, sample: Mapping[str, Any], bound: float) -> list[Rewrite]:
         """Return the rewrites that change a result even on the reference, if they exceed `bound` together."""
-        rewrites = {each.node: each for each in plan.problem.rewrites if each.replacement is not None}
+        rewrites = {each.node: each for each in plan.problem.rewrites if each.rule}
         if not rewrites or self.effect(plan, [], sample) <= bound:
             return []
         before, after, found = self.reference, Reference(plan.model), []
@@ -144,7 +144,7 @@ def _without_rules(problem: Problem) -> Model:
 
     A node that the reference cannot run, such as a vendor's own op, stays rewritten.
     """
-    ruled = {rewrite.node for rewrite in problem.rewrites if rewrite.replacement is not None}
+    ruled = {rewrite.node for rewrite in problem.rewrites if rewrite.rule}
     if problem.original is None or not ruled:
         return problem.model
     model = problem.original.apply([rewrite for rewrite in problem.rewrites if rewrite.node not in ruled])

@@ -1,11 +1,11 @@
 """Presents a prepared ONNX model as a graph, and cuts submodels from it."""
 
 import hashlib
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
@@ -27,14 +27,16 @@ from ...core.model import Provenance, Rewrite, ports
 from ...plumbing.files import digest, file_digest
 from .control_flow.rewrite import rewrite_control_flow
 from .fix_inputs import fix_inputs
-from .infer import MAX_FOLDED_BYTES, schema_of
+from .infer import MAX_FOLDED_BYTES, Inference, schema_of
 from .propagate import propagate
-from .rules import apply_rules, same_result
 from .save import save_model
 from .types import type_proto, value_info
 from .value_info import ValueInfo
 from .walk import free_names, reads, rename
 from .weights import tensor_array, tensor_type
+
+if TYPE_CHECKING:
+    from .rules.apply import Rewriter
 
 _LEFT_OUT_BYTES = 2**16
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
@@ -72,19 +74,26 @@ class OnnxModel:
         fix_inputs(proto, shapes, constants)
         return self.folded(proto, replace(self.provenance.copy(), declined={}))
 
+    @cached_property
+    def _rewriter(self) -> "Rewriter":
+        from .rules.apply import Rewriter  # Most models need no rule, and so need not load the library.
+
+        return Rewriter(self.proto, self.graph, self.infos, Inference(self.proto))
+
+    def offers(self, node: int) -> Iterator[Rewrite]:
+        return self._rewriter.offers(node)
+
     def apply(self, rewrites: Sequence[Rewrite]) -> "OnnxModel":
         """Apply the rewrites whose nodes are there, and then those of the nodes that these made."""
         ready = {each.node: each for each in rewrites if each.node in self.graph.node_ids}
         if not ready:
             return self
         proto, provenance = private_copy(self.proto), self.provenance.copy()
-        ruled = {name: rewrite for name, rewrite in ready.items() if rewrite.replacement is not None}
-        apply_rules(proto, ruled, provenance)
+        if ruled := {name: rewrite for name, rewrite in ready.items() if rewrite.rule}:
+            self._rewriter.apply(proto, ruled, provenance)
         after = self.folded(proto, provenance, lambda name: name in ready and name not in ruled)
         for name in ruled:
-            for value in filter(after.infos.__contains__, self.nodes[self.graph.node_ids[name]].output):
-                if not same_result(old := self.infos[value].type, new := after.infos[value].type):
-                    provenance.declined[name] = f"the replacement gives {new}, and the node gives {old}"
+            self._rewriter.check_outputs(name, after.infos, provenance)
         return after.apply([each for each in rewrites if each.node not in ready])
 
     def _graph(self) -> Graph:

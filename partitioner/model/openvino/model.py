@@ -1,7 +1,7 @@
 """Presents a prepared OpenVINO model as a graph, and cuts submodels from it."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -278,6 +278,9 @@ class OpenVinoModel:
         fix_inputs(copy, shapes, constants)
         states = {state.name: self._initial[state.read] for state in self.graph.states}
         return OpenVinoModel(prepare_stateless(copy, states, dict(self.provenance.outcomes)))
+
+    def offers(self, node: int) -> Iterator[Rewrite]:
+        return iter(())
 
     def apply(self, rewrites: Sequence[Rewrite]) -> "OpenVinoModel":
         assert not rewrites, "only ONNX models are rewritten"
