@@ -18,6 +18,8 @@ from ..types import dtype_code
 from ..value_info import ValueInfo
 from ..weights import tensor_array
 
+REVERSIBLE = "A Cast of the output gives back the input."
+
 
 class NotApplicable(Exception):
     """Raised by a rule, or by the builder for it, if the rule does not fit the node. It says why."""
@@ -172,6 +174,16 @@ class Builder:
         self.nodes.append(node)
         written = [Value(self, name, info) for name, info in zip(node.output, infos, strict=True)]
         return written if outputs else written[0]
+
+    def again(self, *inputs: Any, **changed: Any) -> list[Value]:
+        """Add the node's own op on other inputs, with its attributes but for those that are `changed`."""
+        stated = {each.name: helper.get_attribute_value(each) for each in self.proto.attribute}
+        return self.op(self.proto.op_type, *inputs, outputs=len(self.proto.output), **(stated | changed))
+
+    def reversible(self, value: Value) -> Value:
+        """Promise that a Cast of `value`, the latest one made, gives back its node's first input."""
+        self.nodes[-1].doc_string = REVERSIBLE
+        return value
 
     def _operand(self, schema: defs.OpSchema, position: int, given: Mapping[int, Any]) -> Value | None:
         if (value := given.get(position)) is None or isinstance(value, Value):
