@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from .verdict import Verdict
+
 ABSENT = -1
 """Stands for an optional input or output that is left out, or for the producer of a value that has none."""
 
@@ -70,6 +72,21 @@ def _bits(dtype: str) -> int:
 
 
 @dataclass(frozen=True, slots=True)
+class AppliedRule:
+    """The rule that rewrote a node, why it was tried, and what it made."""
+
+    name: str
+    bound: float
+    """The largest error of the replacement, beyond rounding. It is 0 if the rule is exact."""
+    origin: str
+    """The user's node that the rewritten node came from, else its own name."""
+    parts: tuple[str, ...]
+    """The nodes that took its place. Any of them may have been folded or rewritten in turn."""
+    refusals: tuple[tuple[str, Verdict], ...]
+    """The devices that the rule was applied for, each with its verdict on the node as it was."""
+
+
+@dataclass(frozen=True, slots=True)
 class NodeOutcome:
     """What became of a user's node that no device runs as it stands.
 
@@ -79,6 +96,8 @@ class NodeOutcome:
     op: str
     kind: str
     reason: str
+    rule: AppliedRule | None = None
+    """What a rule did, if `kind` is `rewritten`."""
 
 
 @dataclass(frozen=True, slots=True)

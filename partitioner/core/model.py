@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from affinity import Verdict
 from affinity.graph import Graph, NodeOutcome
 from runtime import Port, Submodel
 
@@ -31,6 +32,10 @@ class Rewrite:
     """The rule's name, if it is one of the library."""
     bound: float = 0.0
     """The largest error of the replacement, beyond rounding. It is 0 if the rule is exact."""
+    rule_name: str = ""
+    """The rule's bare name, if it is a user's or a backend's."""
+    refusals: tuple[tuple[str, Verdict], ...] = field(default=(), compare=False)
+    """Each of `for_devices` with its verdict on the node as it was, which explanations show."""
 
 
 @dataclass

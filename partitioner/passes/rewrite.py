@@ -114,7 +114,8 @@ class _Round:
             repeats = (offer.rule, graph.ops[node]) in [(each.rule, self._op(each)) for each in chain]
             allowed = tuple(t.name for t in targets if offer.bound <= self._limit(node, t))
             if allowed and not repeats and (offer.node, offer.rule) not in problem.failed_rules:
-                yield replace(offer, for_devices=allowed)
+                refusals = tuple((device, problem.verdicts(device)[node]) for device in allowed)
+                yield replace(offer, for_devices=allowed, refusals=refusals)
 
     def _offers(self, node: int, targets: Sequence[Target]) -> Iterator[Rewrite]:
         graph = self._problem.graph
@@ -124,9 +125,8 @@ class _Round:
             for rule in rules:
                 if rule.op == graph.ops[node] and rule.matches(graph.node(node)):
                     words = f"the rule {rule.name!r}{owner}"
-                    yield Rewrite(
-                        graph.names[node], rule=words, replacement=rule.replacement, bound=rule.bound
-                    )
+                    offer = Rewrite(graph.names[node], rule=words, rule_name=rule.name, bound=rule.bound)
+                    yield replace(offer, replacement=rule.replacement)
         yield from self._problem.model.offers(node)
 
     def _op(self, rewrite: Rewrite) -> str:

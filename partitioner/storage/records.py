@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from affinity import Cause, Claim, Decision, Verdict
 from affinity.claims import claims_on_each
-from affinity.graph import Graph, NodeOutcome, ValueType
+from affinity.graph import AppliedRule, Graph, NodeOutcome, ValueType
 
 from ..core.model import Provenance, Rewrite
 from ..core.plan import ControlStep, Placement, PlanData, Ring, Subgraph
@@ -42,7 +42,13 @@ def plan_record(plan: PlanData, files: ModelFiles, numbers: Mapping[int, int]) -
         problem=_problem_record(plan),
         frame=files.frame,
         constants=files.constants,
+        rewritten={name: _rule_record(o.rule) for name, o in plan.outcomes.items() if o.rule},
     )
+
+
+def _rule_record(rule: AppliedRule) -> schema.AppliedRule:
+    refusals = {device: _verdict_record(verdict) for device, verdict in rule.refusals}
+    return schema.AppliedRule(rule.name, rule.bound, rule.origin, rule.parts, refusals)
 
 
 def _step_record(step: Subgraph | ControlStep, files: StepFiles, numbers: Mapping[int, int]) -> schema.Step:
@@ -71,7 +77,7 @@ def _problem_record(plan: PlanData) -> schema.Problem:
         preferred=_decisions_record(problem.preferred, graph),
         held=dict(problem.forced_fp32),
         budgets=dict(problem.budgets),
-        lowered=[rewrite.node for rewrite in problem.rewrites if rewrite.replacement is None],
+        lowered=[rewrite.node for rewrite in problem.rewrites if not rewrite.rule],
         remarks=dict(plan.remarks),
         notes=problem.notes,
         measured=dict(problem.measured),
@@ -105,7 +111,10 @@ def stored_model(record: schema.Plan) -> StoredModel:
     files = ModelFiles(
         [StepFiles(step.model, step.weights) for step in record.steps], record.frame, record.constants
     )
-    outcomes = {name: NodeOutcome(o.op, o.kind, o.reason) for name, o in record.fates.items()}
+    rules = {name: _rule(row) for name, row in record.rewritten.items()}
+    outcomes = {
+        name: NodeOutcome(o.op, o.kind, o.reason, rules.get(name)) for name, o in record.fates.items()
+    }
     types = {name: ValueType(t.dtype, t.shape, t.kind) for name, t in record.types.items()}
     provenance = Provenance(record.origins, outcomes)
     return StoredModel(
@@ -190,6 +199,11 @@ def _claims_behind(verdicts: Mapping[str, Mapping[int, Verdict]], graph: Graph) 
     """Yield each verdict as a claim on its node alone, since release 0.1 stored verdicts and no claims."""
     for device, column in verdicts.items():
         yield from claims_on_each(device, graph, column)
+
+
+def _rule(row: schema.AppliedRule) -> AppliedRule:
+    refusals = tuple((device, _verdict(verdict)) for device, verdict in row.refusals.items())
+    return AppliedRule(row.name, row.bound, row.origin, row.parts, refusals)
 
 
 def _verdict(row: schema.Verdict) -> Verdict:

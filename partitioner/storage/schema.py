@@ -61,6 +61,7 @@ class Options(Struct):
     tolerance: float | None
     strict: bool
     trust_pins: bool
+    rewrite: bool = True
 
 
 class Type(Struct, array_like=True):
@@ -112,6 +113,14 @@ class Claim(Struct):
     approximate: bool
 
 
+class AppliedRule(Struct):
+    name: str
+    bound: float
+    origin: str
+    parts: tuple[str, ...]
+    refusals: dict[str, Verdict]
+
+
 class Problem(Struct):
     verdicts: Verdicts
     must_groups: list[list[int]]
@@ -157,6 +166,7 @@ class Plan(Struct, omit_defaults=True):
     problem: Problem
     frame: str | None = None
     constants: dict[str, Any] | None = None
+    rewritten: dict[str, AppliedRule] = {}
 
 
 class Port(Struct):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from onnx import ModelProto, NodeProto, helper
 
-from affinity.graph import NodeOutcome, ValueType
+from affinity.graph import AppliedRule, NodeOutcome, ValueType
 from runtime.onnx_model import all_nodes
 
 from ....core.model import Provenance, Rewrite
@@ -45,7 +45,7 @@ class Rewriter(Surroundings):
                 nodes.append(node)
                 continue
             provenance.made[node.name] = [part.name for part in all_nodes(parts)]
-            provenance.outcomes[node.name] = NodeOutcome(node.op_type, "rewritten", _reason(rewrite, parts))
+            provenance.outcomes[node.name] = _outcome(node, rewrite, parts, provenance)
             nodes += parts
         set_nodes(copy.graph, nodes)
 
@@ -91,6 +91,19 @@ class Rewriter(Surroundings):
     def _is_needed(self, name: str) -> bool:
         value = self.graph.value_ids[name]
         return bool(self.graph.readers[value]) or value in self.graph.outputs
+
+
+def _outcome(
+    node: NodeProto, rewrite: Rewrite, parts: list[NodeProto], provenance: Provenance
+) -> NodeOutcome:
+    applied = AppliedRule(
+        rewrite.built_in or rewrite.rule_name,
+        float(rewrite.bound),
+        provenance.origins.get(node.name, node.name),
+        tuple(provenance.made[node.name]),
+        rewrite.refusals,
+    )
+    return NodeOutcome(node.op_type, "rewritten", _reason(rewrite, parts), applied)
 
 
 def _reason(rewrite: Rewrite, parts: list[NodeProto]) -> str:
