@@ -71,6 +71,9 @@ Inputs = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Strict = Annotated[bool, _option("--strict", help="Fail on a missing device or a failed compile.")]
+NoRewrite = Annotated[
+    bool, _option("--no-rewrite", help="Leave the nodes that a device refuses as they are.")
+]
 CacheDir = Annotated[
     Path | None, _option("--cache-dir", metavar="FOLDER", help="Keep answers, plans and compiled blobs.")
 ]
@@ -91,6 +94,7 @@ class Planning:
     samples: Samples = None
     memory: Memory = None
     strict: Strict = False
+    no_rewrite: NoRewrite = False
     cache_dir: CacheDir = None
 
     def arguments(self) -> dict[str, Any]:
@@ -107,6 +111,7 @@ class Planning:
             "samples": read_samples(self.samples or ()) or None,
             "memory": pairs("--memory", split_list(self.memory), "GPU=6GiB") or None,
             "strict": self.strict or None,
+            "rewrite": False if self.no_rewrite else None,
             "cache_dir": self.cache_dir,
         }
         return {name: value for name, value in given.items() if value is not None}
