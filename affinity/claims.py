@@ -27,7 +27,9 @@ class Claim:
     together: bool = False
     """The claim holds only while its nodes are in one subgraph on the device. Else it is about each alone."""
     approximate: bool = False
-    """The device computes these nodes together by an approximation, which a tolerance has to measure."""
+    """The device computes these nodes by a coarse approximation, which a tolerance has to measure."""
+    from_trial: bool = False
+    """The device gave this answer when it compiled a subgraph, so asking about single nodes keeps it."""
 
 
 @dataclass(frozen=True, slots=True)

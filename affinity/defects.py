@@ -40,6 +40,8 @@ class Defect:
     """One of these inputs (by position) or attributes (by name) is a constant with a negative element."""
     when: Callable[[Node], bool] | None = field(default=None, repr=False)
     """A function that tests any other condition on the node."""
+    coarse: bool = False
+    """The result is only a little off. The device may get the node if a tolerance measures the error."""
 
     def matches(self, node: Node) -> bool:
         """Tell whether a node of one of the `ops` meets all conditions."""

@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from runtime import Executable
+
 from .compile.compiler import Compiler
 from .compile.program import CompiledProgram
 from .core.errors import OptionError, PartitionerError, warn
@@ -16,13 +18,14 @@ from .core.plan import PlanData, with_outputs
 from .core.problem import Problem
 from .devices import Backends
 from .model.formats import load_draft
-from .passes.ask import ask_devices, check_pins
+from .passes.ask import ask_devices, ask_whole_first, check_pins
 from .passes.context import Context, Pass
 from .passes.control_flow import lower_ifs, split_bodies
 from .passes.objectives.place import place_for_objective
 from .passes.precision import choose_precision
 from .passes.rewrite import rewrite_refusals
 from .passes.tolerance import meet_tolerance, recheck_tolerance
+from .passes.trial import try_compiling
 from .planning.solve import solve
 from .planning.support import SupportOracle
 from .plumbing import progress
@@ -50,11 +53,13 @@ def read_model(
 
 PASSES: tuple[Pass, ...] = (
     check_pins,
+    ask_whole_first,
     ask_devices,
     rewrite_refusals,
     lower_ifs,
     split_bodies,
     choose_precision,
+    try_compiling,
     meet_tolerance,
     place_for_objective,
     recheck_tolerance,
@@ -82,6 +87,8 @@ class Driver:
         self.backends = backends
         self.cache: Cache | None = None
         self._cached: CachedProblem | None = None
+        self._tried: dict[tuple[object, ...], Executable] = {}
+        """The subgraphs that planning has compiled, by their content, until the plan is compiled."""
         if cache_dir:
             from . import cache
 
@@ -91,7 +98,7 @@ class Driver:
         """Return a new context. With `reuse`, plans that it builds share their equal subgraphs."""
         oracle, compiler = (
             SupportOracle(self.backends, self.cache),
-            Compiler(self.backends, self.cache, reuse),
+            Compiler(self.backends, self.cache, reuse, self._tried),
         )
         return Context(self.backends, self.cache, samples, oracle, compiler, loop_back)
 
@@ -112,6 +119,7 @@ class Driver:
         else:
             problem = run_passes(request, context)
             self._keep(problem, context)
+            self._tried = context.compiler.tried
         try:
             plan = solve(problem)
         except PartitionerError as error:
@@ -125,6 +133,7 @@ class Driver:
         """Compile a plan. If it had to change, the cache gets the plan that runs."""
         context = self.context(reuse=False)
         program = context.build(plan)
+        self._tried = {}
         if program.plan is not plan:
             self._keep(program.plan.problem, context)
         return program

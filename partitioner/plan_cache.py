@@ -25,6 +25,7 @@ class _Entry:
     """The names that the nodes had. OpenVINO numbers nameless nodes anew in each process."""
     bodies: dict[int, dict[str, _Entry]]
     claims: tuple[Claim, ...]
+    presumed: str | None
     rewrites: tuple[Rewrite, ...]
     must_groups: list[list[int]]
     preferred: dict[int, Decision]

@@ -92,6 +92,8 @@ class Capabilities:
     """The backend takes no node that reads a value with an open dimension, so it is not asked about any."""
     refuses_shape_arithmetic: bool = False
     """The backend accepts nodes that compute on shapes one by one, and may refuse them in a whole model."""
+    ask_by_compiling: bool = False
+    """Only compiling shows for sure what it takes, so planning compiles its subgraphs, and keeps them."""
     reference_for: tuple[str, ...] = ()
     """The model formats for which the backend can be the reference that other devices are compared with."""
     host_version: str = ""

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -31,6 +32,9 @@ if TYPE_CHECKING:
 _SIDE_BY_SIDE_UP_TO = 2**29
 """Above so many bytes of weights, subgraphs compile one by one: a runtime holds their weights twice then."""
 
+Key = tuple[object, ...]
+"""Identifies a compiled subgraph: its device comes first, then its options and its content."""
+
 
 @dataclass(frozen=True, eq=False)
 class _Job:
@@ -45,8 +49,8 @@ class _Job:
         options = self.extractor.options(self.step)
         return replace(options, chained=options.chained or bool(self.inside))
 
-    @property
-    def key(self) -> tuple[object, ...]:
+    @cached_property
+    def key(self) -> Key:
         return self.step.device, astuple(self.options), self.extractor.content(self.step)
 
 
@@ -57,9 +61,13 @@ class Compiler:
     Comparing subgraphs takes a hash of their weights, so a one-off compile goes without `reuse`.
     """
 
-    def __init__(self, backends: Backends, cache: Cache | None, reuse: bool) -> None:
+    def __init__(
+        self, backends: Backends, cache: Cache | None, reuse: bool, tried: Mapping[Key, Executable]
+    ) -> None:
         self._backends, self._cache, self._reuse = backends, cache, reuse
-        self._in_use: WeakValueDictionary[tuple[object, ...], Any] = WeakValueDictionary()
+        self.tried = dict(tried)
+        """The subgraphs that the latest trial has compiled. They are used in place of compiling again."""
+        self._in_use: WeakValueDictionary[Key, Any] = WeakValueDictionary()
         self._for_next_try: list[Executable] = []
         """The executables that did compile, kept alive while the driver solves again after a failure."""
 
@@ -75,17 +83,27 @@ class Compiler:
             return self._assemble(plan, extractors, {id(job.step): each for job, each in compiled.items()})
         for job, refusal in refused.items():
             if refusal.out_of_memory:  # Drop what did compile, since the next try needs the memory.
-                return [CompileFailure(job.inside, job.step.device, refusal, ())]
+                return [self._failure(job, refusal)]
         for job, executable in () if self._reuse else compiled.items():
             self._remember(job.key, executable)
         self._reuse, self._for_next_try = True, list(compiled.values())
         return [self._failure(job, refusal) for job, refusal in refused.items()]
 
-    def _remember(self, key: tuple[object, ...], executable: Executable) -> None:
+    def try_out(self, plan: PlanData, devices: Collection[str]) -> list[CompileFailure]:
+        """Compile the plan's subgraphs on some devices, keep them in `tried`, and return the failures."""
+        extractors = {id(part): SubmodelExtractor(part) for part in plan.walk()}
+        jobs = [job for job in _jobs(plan, extractors, ()) if job.step.device in devices]
+        results = list(zip(jobs, self._compile_all(jobs, plan), strict=True))
+        self.tried = {job.key: result for job, result in results if not isinstance(result, Refusal)}
+        return [self._failure(job, result) for job, result in results if isinstance(result, Refusal)]
+
+    def _remember(self, key: Key, executable: Executable) -> None:
         with suppress(TypeError):  # One with `__slots__` takes no weak reference, and is compiled again.
             self._in_use[key] = executable
 
     def _failure(self, job: _Job, refusal: Refusal) -> CompileFailure:
+        if refusal.out_of_memory:
+            return CompileFailure(job.inside, job.step.device, refusal, ())
         backend = self._backends.of(job.extractor.target(job.step.device))
         return CompileFailure(
             job.inside, job.step.device, refusal, failing_nodes(job.extractor, job.step, refusal, backend)
@@ -108,7 +126,7 @@ class Compiler:
             try:
                 found = []
                 for done, future in enumerate(pending):
-                    progress.report("Compiling subgraphs", done, len(pending))
+                    progress.report(f"Compiling for {jobs[done].step.device}", done, len(pending))
                     found.append(future.result())
                 return found
             finally:
@@ -116,6 +134,8 @@ class Compiler:
                     future.cancel()
 
     def _compile(self, job: _Job) -> Executable | Refusal:
+        if any(key[0] == job.step.device for key in self.tried) and job.key in self.tried:
+            return self.tried[job.key]
         key = job.key if self._reuse or self._cache else None
         if key is None or (executable := self._in_use.get(key)) is None:
             try:

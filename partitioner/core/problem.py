@@ -30,6 +30,8 @@ class Problem:
     missing: Mapping[str, str] = field(default_factory=dict)
     """The devices that were asked for and are not on this machine, each with the reason."""
     claims: tuple[Claim, ...] = ()
+    presumed: str | None = None
+    """The device, if any, that is taken to accept each of the user's nodes until a trial shows otherwise."""
     must_groups: Sequence[Sequence[int]] = ()
     """Disjoint sets of nodes that no cut may part. No path leaves one and returns to it."""
     rewrites: tuple[Rewrite, ...] = ()

@@ -1,4 +1,4 @@
-"""Holds the first two passes, which check the pins and ask the devices."""
+"""Holds the first passes, which check the pins and ask the devices."""
 
 from dataclasses import replace
 
@@ -17,8 +17,21 @@ def check_pins(problem: Problem, context: Context) -> Problem:
     return problem
 
 
+def ask_whole_first(problem: Problem, context: Context) -> Problem:
+    """Presume that the first device takes the whole model, if a trial will compile it and nothing cuts it.
+
+    Pins, budgets, a tolerance, an objective and control flow all make cuts of their own. They need to know
+    what the device takes of any part, so it is then asked about single nodes and small regions.
+    """
+    first, options = problem.targets[0], problem.options
+    cuts = options.pins or options.tolerance or options.objective != "priority" or problem.graph.nested
+    if cuts or first.precision or first.device.memory is not None or not first.capabilities.ask_by_compiling:
+        return problem
+    return replace(problem, presumed=first.name)
+
+
 def ask_devices(problem: Problem, context: Context) -> Problem:
     """Find the must-groups and the claims for the current model. Earlier claims from failures are kept."""
     problem = replace(problem, must_groups=must_groups(problem.graph, problem.targets))
-    failures = [claim for claim in problem.claims if claim.verdict.cause in FOUND_BY_TRYING]
+    failures = [each for each in problem.claims if each.from_trial or each.verdict.cause in FOUND_BY_TRYING]
     return replace(problem, claims=(*context.oracle.claims(problem), *failures))

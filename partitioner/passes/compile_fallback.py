@@ -1,4 +1,4 @@
-"""Amends a problem after a failed compile: it adds a claim, undoes a rewrite or shrinks a budget."""
+"""Amends a problem after a failed compile: it adds a claim, changes the rewrites or shrinks a budget."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from ..planning.memory import budget_of, memory_model
 from ..planning.solve import place
 from ..plumbing.text import listing, size
 from .context import Context
+from .late_rewrites import rewrite_late, undo_rewrites
 from .rewrite_log import failed_rewrites
-from .undo import undo_rewrites
 
 _SHRINK = 0.75
 
@@ -32,7 +32,9 @@ def after_failures(
     graph = problem.graph
     bodies = {
         node: {
-            name: after_failures(body, failures, context, (*inside, (graph.names[node], name)))
+            name: after_failures(
+                body, failures, context.without_samples(), (*inside, (graph.names[node], name))
+            )
             for name, body in inner.items()
         }
         for node, inner in problem.bodies.items()
@@ -59,19 +61,24 @@ def after_failures(
             problem = problem.with_verdict(device, unit, Verdict(False, reason, Cause.COMPILE_FAILURE))
         moved.append((message, refusal, [graph.names[node] for node in nodes]))
 
-    useless = failed_rewrites(problem, {name for _, _, names in moved for name in names})
-    problem = undo_rewrites(problem, useless, context)
+    failed, rewritten = [name for _, _, names in moved for name in names], problem.rewrites
+    problem = rewrite_late(problem, failed, context)
+    problem = undo_rewrites(problem, failed_rewrites(problem, set(failed)), context)
     ids = problem.graph.node_ids
-    back = [rewrite.node for rewrite in useless if rewrite.node in ids]
+    back = [rewrite.node for rewrite in rewritten if rewrite.node in ids]
+    new = [rewrite for rewrite in problem.rewrites if rewrite not in rewritten]
     for message, refusal, names in moved:
         if not all(
             supporting_devices(problem.support.verdicts, [ids[name]]) for name in names if name in ids
         ):
             advice = advice_on_devices(problem.model.format, problem.devices)
             raise CompileError(f"{message}\nNo other listed device can run it. {advice}") from refusal
-        remedy = (
-            "It moves to the next device" if names[0] in ids else f"The rewrite of {listing(back)} is undone"
-        )
+        if names[0] in ids:
+            remedy = "It moves to the next device"
+        elif back or not new:
+            remedy = f"The rewrite of {listing(back)} is undone"
+        else:
+            remedy = f"It is rewritten by {next((each for each in new if each.node in names), new[0]).rule}"
         warn(f"{message} {remedy}.")
     return problem
 

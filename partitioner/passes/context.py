@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from ..compile.compiler import Compiler
@@ -31,6 +31,10 @@ class Context:
     def build(self, plan: PlanData, also: Sequence[str] = ()) -> CompiledProgram:
         """Compile a plan, with fallback on failure. The program also outputs the values named in `also`."""
         return self.loop_back(plan, self, also)
+
+    def without_samples(self) -> Context:
+        """Return the context for the problem of a body, which the model's samples do not fit."""
+        return replace(self, samples=())
 
 
 Pass = Callable[[Problem, Context], Problem]

@@ -17,7 +17,7 @@ from ..planning.work import operations
 from ..plumbing import progress
 from ..plumbing.text import count
 from .context import Context
-from .undo import undo_rewrites
+from .late_rewrites import rewrite_late, undo_rewrites
 
 if TYPE_CHECKING:
     from ..verify.error_meter import ErrorMeter, Unit
@@ -51,7 +51,7 @@ def meet_tolerance(problem: Problem, context: Context) -> Problem:
         measured.append(max(errors))
         if measured[-1] <= bound:
             break
-        if (unfused := _without_approximations(plan, measured[-1], moves)) is not plan.problem:
+        if (unfused := _without_approximations(plan, measured[-1], moves, context)) is not plan.problem:
             plan = solve(unfused)
             continue
         sample = samples[errors.index(measured[-1])]
@@ -107,21 +107,19 @@ def _note(found: Mapping[str, Any]) -> str:
     return note
 
 
-def _without_approximations(plan: PlanData, error: float, moves: list[dict[str, Any]]) -> Problem:
-    """Give up all approximate fusions at once. Each is only a little off, so no search would find them."""
-    problem, names = plan.problem, plan.graph.names
-    reason = f"it is taken only in a fused GELU, and with those the error was {error:.2g}"
-    for device in problem.devices:
-        joint = (
-            each
-            for each in plan.problem.support.joint
-            if each.claim.device == device and each.claim.approximate
-        )
-        fused = [node for each in joint for node in each.dependent]
-        if moved := [names[n] for n in fused if plan.placements[names[n]].decision.device == device]:
-            problem = problem.with_verdict(device, fused, Verdict(False, reason, Cause.ACCURACY))
+def _without_approximations(
+    plan: PlanData, error: float, moves: list[dict[str, Any]], context: Context
+) -> Problem:
+    """Give up all coarse approximations at once. Each is only a little off, so no search would find them."""
+    problem, ids, given_up = plan.problem, plan.graph.node_ids, []
+    for claim in (claim for claim in problem.claims if claim.approximate):
+        device, reason = claim.device, f"{claim.verdict.reason}, and with it the error was {error:.2g}"
+        if moved := [name for name in claim.nodes if plan.placements[name].decision.device == device]:
+            verdict = Verdict(False, reason, Cause.ACCURACY)
+            problem = problem.with_verdict(device, [ids[name] for name in moved], verdict)
             moves.append({"nodes": moved, "device": device, "action": "moved", "reason": reason})
-    return problem
+            given_up += moved
+    return rewrite_late(problem, given_up, context)
 
 
 def _suspects(plan: PlanData, steps: Sequence[Sequence[Unit]]) -> list[list[Unit]]:

@@ -57,19 +57,24 @@ class BackendQuery:
             self.answers.update({key: refused.get(key) for key in batch})
         return [self.answers[key] for key in signatures]
 
-    def rejected_in_context(self, nodes: Unit) -> dict[int, str]:
-        """Return those of `nodes` that the device refuses when it sees them together, with its reasons."""
-        names, whole = self.model.graph.names, self._signature(nodes)
+    def refused_together(self, nodes: Unit) -> dict[int, str] | None:
+        """Return those of `nodes` that the device refuses when it sees them together, with its reasons.
+
+        The answer is None if it refuses them and names none.
+        """
+        names, whole = self.model.graph.names, f"{self._signature(nodes)}/together"
         keys = {node: f"{whole}/{at}" for at, node in enumerate(nodes)}
         if whole not in self.answers:
-            try:
-                self.backend.query(self.convert(self.model.probe([nodes], True)))
-            except Refusal as refusal:
-                self.answers.update(
-                    {keys[n]: refusal.reasons[names[n]] for n in nodes if names[n] in refusal.reasons}
-                )
             self.answers[whole] = None
-        return {node: reason for node, key in keys.items() if (reason := self.answers.get(key))}
+            without_weights = self._weights(nodes) > self.real_weights_up_to
+            try:
+                self.backend.query(self.convert(self.model.probe([nodes], without_weights)))
+            except Refusal as refusal:
+                named = {name: refusal.reasons.get(name, str(refusal)) for name in refusal.nodes}
+                self.answers.update({keys[n]: named[names[n]] for n in nodes if names[n] in named})
+                self.answers[whole] = str(refusal)
+        found = {node: reason for node, key in keys.items() if (reason := self.answers.get(key))}
+        return found if found or self.answers[whole] is None else None
 
     def _refusals(self, units: dict[str, Unit], without_weights: bool) -> dict[str, str]:
         """Return the reason for each refused unit. Bisect to find the units if the runtime names no node."""

@@ -50,18 +50,6 @@ def quantised_units(graph: Graph) -> list[list[int]]:
     return units
 
 
-def spelled_out_gelus(graph: Graph) -> list[list[int]]:
-    """Return the nodes of each spelled-out GELU: an Erf, with the scaling before and Add and Muls after."""
-    units = []
-    for node in (node for node in graph.placed if graph.ops[node] == "Erf"):
-        unit = [*(other for other in graph.predecessors[node] if graph.ops[other] in ("Div", "Mul")), node]
-        for op in ("Add", "Mul", "Mul"):
-            if len(after := _readers(graph, unit[-1])) == 1 and graph.ops[after[0]] == op:
-                unit += after
-        units.append(unit)
-    return units
-
-
 def fusions(graph: Graph) -> list[tuple[int, int]]:
     """Return the pairs that runtimes fuse: a layer and its activation, or two nodes of a norm or a GELU."""
     ops = graph.ops

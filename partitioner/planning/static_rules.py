@@ -5,7 +5,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from affinity import Cause, Verdict
-from affinity.defects import open_defects
+from affinity.defects import Defect, open_defects
 from affinity.graph import ABSENT
 from affinity.limits import Limits
 from affinity.widths import Widths
@@ -13,6 +13,7 @@ from runtime import Capabilities
 
 from ..core.model import Model
 from ..core.target import Target
+from .groups import quantised_units
 
 _READ_BYTES = 2**24
 
@@ -45,7 +46,7 @@ class StaticRules:
     def objections(self, target: Target, capabilities: Capabilities) -> dict[int, Verdict]:
         """Return the verdicts, refusal or last resort, that hold whatever the runtime of `target` says."""
         graph, limits = self._graph, target.limits
-        defects = open_defects(capabilities.defects, capabilities.version, self._model.format)
+        defects = self._defects(capabilities, coarse=False)
         limited = limits != Limits()
         refusal = cache(lambda reason, cause: Verdict(False, reason, cause))
         found = {}
@@ -66,6 +67,23 @@ class StaticRules:
             if verdict:
                 found[node] = verdict
         return found
+
+    def coarse(self, capabilities: Capabilities) -> dict[int, Verdict]:
+        """Return a refusal for each node that the device gets a little wrong. Quantised units hide that."""
+        graph, defects = self._graph, self._defects(capabilities, coarse=True)
+        found = {
+            node: Verdict(False, f"{defect.reason} (seen in {defect.seen_in})", Cause.DEFECT)
+            for node in (graph.placed if defects else ())
+            for defect in defects.get(graph.ops[node], ())
+            if defect.matches(graph.node(node))
+        }
+        for unit in quantised_units(graph) if found else ():
+            found.pop(unit[0], None)
+        return found
+
+    def _defects(self, capabilities: Capabilities, coarse: bool) -> dict[str, list[Defect]]:
+        chosen = (defect for defect in capabilities.defects if defect.coarse == coarse)
+        return open_defects(chosen, capabilities.version, self._model.format)
 
     def _inside(self, target: Target, capabilities: Capabilities, node: int) -> Verdict | None:
         found = [

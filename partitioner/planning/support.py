@@ -16,16 +16,15 @@ from ..core.problem import Problem
 from ..core.target import Target
 from ..devices import Backends
 from .backend_query import Answers, BackendQuery, Unit
-from .groups import quantised_units, spelled_out_gelus
 from .pins import pins_of
+from .regions import find_regions
 from .static_rules import StaticRules
 
 if TYPE_CHECKING:
     from ..cache import Cache
 
 CLAIMED = Verdict(True, "its runtime claims the node")
-_AS_A_UNIT = Verdict(True, "its runtime claims the node as part of a unit that it fuses")
-_AS_A_GELU = Verdict(True, "its runtime claims the node as part of a GELU that it fuses")
+_IN_A_REGION = Verdict(True, "its runtime claims the node together with its neighbours")
 _NPU_WEIGHT_BYTES = 2**24
 
 
@@ -41,11 +40,17 @@ class SupportOracle:
         """Return each device's claims on the problem's model, from its runtime and from the static rules."""
         trusted = problem.options.trust_pins and len(pins_of(problem)) == len(problem.graph.placed)
         rules, found = StaticRules(problem.model), list[Claim]()
+        measured = problem.options.tolerance is not None
         for target in problem.targets:
-            objections = rules.objections(target, self._backends.of(target).capabilities)
+            capabilities = self._backends.of(target).capabilities
+            objections, coarse = rules.objections(target, capabilities), rules.coarse(capabilities)
+            if not measured:
+                objections |= coarse
             if not trusted:
                 found += self._ask(problem, target, objections)
             found += claims_on_each(target.name, problem.graph, objections)
+            for claim in claims_on_each(target.name, problem.graph, coarse) if measured else ():
+                found.append(replace(claim, verdict=replace(claim.verdict, accepted=True), approximate=True))
         return found
 
     def query(self, model: Model, target: Target, precision: str | None = None) -> BackendQuery:
@@ -70,11 +75,12 @@ class SupportOracle:
         graph, query, refusal = problem.graph, self.query(problem.model, target), cache(Verdict)
         ruled_out = {node for node, verdict in objections.items() if not verdict.accepted}
         units = [unit for unit in units_to_ask(problem) if ruled_out.isdisjoint(unit)]
-        verdicts = {
-            node: CLAIMED if reason is None else refusal(False, reason)
-            for unit, reason in zip(units, query.ask(units), strict=True)
-            for node in unit
-        }
+        presumed, made = problem.presumed == target.name, _made_by_rules(problem)
+        verdicts = {node: CLAIMED for unit in units for node in unit}
+        asked = [unit for unit in units if graph.names[unit[0]] in made] if presumed else units
+        for unit, reason in zip(asked, query.ask(asked), strict=True):
+            if reason is not None:
+                verdicts.update(dict.fromkeys(unit, refusal(False, reason)))
         refused = {node for node, verdict in verdicts.items() if not verdict.accepted}
         if refused and target.capabilities.needs_rank:
             for node, origin in _lost_ranks(graph):
@@ -90,30 +96,24 @@ class SupportOracle:
                 }
         yield from claims_on_each(target.name, graph, verdicts)
 
-        # Some NPUs accept an op only within a region that they fuse.
-        regions = [(unit, _AS_A_UNIT, False) for unit in quantised_units(graph)] if refused else []
-        if (
-            refused and problem.options.tolerance is not None
-        ):  # A fused GELU can be far off, so it is used only if the error is measured.
-            regions += [(unit, _AS_A_GELU, True) for unit in spelled_out_gelus(graph)]
-        regions = [
-            each for each in regions if ruled_out.isdisjoint(each[0]) and not refused.isdisjoint(each[0])
-        ]
-        answers = query.ask([sorted(unit) for unit, _, _ in regions])
-        for (unit, verdict, approximate), answer in zip(regions, answers, strict=True):
-            if answer is None:
-                refused.difference_update(unit)
-                names = tuple(graph.names[node] for node in sorted(unit))
-                yield Claim(target.name, names, verdict, together=True, approximate=approximate)
+        singles = {unit[0] for unit in units if len(unit) == 1 and graph.names[unit[0]] not in made}
+        for region in find_regions(query, sorted(refused & singles), singles):
+            refused.difference_update(region)
+            yield Claim(target.name, tuple(graph.names[node] for node in region), _IN_A_REGION, together=True)
 
-        if target.capabilities.refuses_shape_arithmetic:
+        if target.capabilities.refuses_shape_arithmetic and not presumed:
             taken = sorted({node for unit in units for node in unit} - refused)
             if any(graph.ops[node] in ("Shape", "Size") for node in taken):
-                rejected = query.rejected_in_context(taken).items()
+                rejected = (query.refused_together(taken) or {}).items()
                 verdicts = {
                     node: refusal(False, f"{why}, as part of shape arithmetic") for node, why in rejected
                 }
                 yield from claims_on_each(target.name, graph, verdicts)
+
+
+def _made_by_rules(problem: Problem) -> set[str]:
+    made = problem.model.provenance.made
+    return {part for rewrite in problem.rewrites if rewrite.rule for part in made.get(rewrite.node, ())}
 
 
 def units_to_ask(problem: Problem) -> list[Unit]:

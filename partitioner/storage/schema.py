@@ -38,6 +38,7 @@ class MoreTraits(Struct):
     refuses_shape_arithmetic: bool = False
     reference_for: tuple[str, ...] = ()
     host_version: str = ""
+    ask_by_compiling: bool = False
 
 
 class Device(Struct):

@@ -127,7 +127,7 @@ class ErrorMeter:
             replace(
                 problem.with_claims(claims),
                 targets=(*problem.targets, reference),
-                options=Options(),
+                options=Options(rewrite=False),
                 original=None,
                 preferred={
                     n: Decision(owner, Cause.PIN, "it is under test")

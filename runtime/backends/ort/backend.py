@@ -4,6 +4,7 @@ import os
 import re
 import tempfile
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,11 @@ from ...messages import captured_output, plain_words, refusal_from
 from ...onnx_model import external_tensors, holders, private_copy
 from . import providers
 from .executable import DeviceExecutable, HostExecutable, OrtExecutable, widen_outputs
+from .words import reasons_in
 
 _LEVELS = ort.GraphOptimizationLevel
 _AS_WRITTEN = {"graph_optimization_level": _LEVELS.ORT_DISABLE_ALL, "intra_op_num_threads": 1}
-_SILENT, _WARNINGS = 4, 2
+_SILENT, _WARNINGS, _VERBOSE = 4, 2, 0
 _ASSIGNMENT = "get_provider_graph_assignment_info"
 _MENTION = re.compile(r"node with name '(.+?)'|[Nn]ode,? \(\"?(.+?)(?:\",|\) )|Name:'(.+?)'|Node:(\S+)")
 _RENAMED = re.compile(r"(?:_token_\d+)+$")
@@ -54,7 +56,23 @@ class OrtBackend(Backend):
         on_cpu = self._provider.name == providers.CPU
         level = _LEVELS.ORT_DISABLE_ALL if on_cpu else _LEVELS.ORT_ENABLE_BASIC
         light = {"intra_op_num_threads": 1, "session.disable_prepacking": 1}
-        self._checked_session(submodel, {"graph_optimization_level": level, **light})
+        settings = {"graph_optimization_level": level, **light}
+        if submodel.format == "onnx" and len(submodel.model.graph.node) > 1:  # One node is quick to compile.
+            settings |= self._provider.question_options
+        try:
+            self._checked_session(submodel, settings)
+        except _LeftToCpu as refusal:
+            raise self._in_own_words(refusal, submodel, settings) from None
+
+    def _in_own_words(self, refusal: _LeftToCpu, submodel: Submodel, settings: dict[str, Any]) -> Refusal:
+        """Ask again with the log on, and add the provider's reason for each node, where it gives one."""
+        verbose = {**settings, **self._provider.options, "log_severity_level": _VERBOSE}
+        with captured_output() as log, suppress(Exception):
+            self._session(widen_outputs(submodel), verbose)
+        said = {_RENAMED.sub("", name): words for name, words in reasons_in(log).items()}
+        for name in refusal.reasons.keys() & said.keys():
+            refusal.reasons[name] += f": {said[name]}"
+        return refusal
 
     def compile(self, submodel: Submodel, options: CompileOptions) -> OrtExecutable:
         settings = _settings(options, submodel)
@@ -109,7 +127,14 @@ class OrtBackend(Backend):
         except Refusal as refusal:
             if refusal.out_of_memory or settings.get("graph_optimization_level") == _LEVELS.ORT_DISABLE_ALL:
                 raise
-            if isinstance(refusal, _LeftToCpu) and refusal.names_all and _are_original(refusal, model):
+            costly = self.capabilities.ask_by_compiling
+            if costly and not isinstance(refusal, _LeftToCpu) and not refusal.nodes:
+                raise
+            if (
+                isinstance(refusal, _LeftToCpu)
+                and refusal.names_all
+                and _are_original(refusal, model, costly)
+            ):
                 raise
             try:
                 # An optimiser may have fused nodes that the provider takes into one that it does not.
@@ -209,9 +234,9 @@ def _settings(options: CompileOptions, ports: Submodel) -> dict[str, Any]:
     return settings
 
 
-def _are_original(refusal: _LeftToCpu, model: onnx.ModelProto) -> bool:
+def _are_original(refusal: _LeftToCpu, model: onnx.ModelProto, by_op_alone: bool) -> bool:
     """Tell whether the refused nodes still have their own ops, and read from no node that could be fused."""
-    written = {value for node in model.graph.node for value in node.output}
+    written = set() if by_op_alone else {value for node in model.graph.node for value in node.output}
     return all(
         node.op_type == refusal.ops[node.name] and written.isdisjoint(node.input)
         for node in model.graph.node

@@ -59,3 +59,13 @@ ON_WEBGPU = (
         equal={"antialias": [1]},
     ),
 )
+
+ON_QNN = (
+    Defect(
+        "gelu_coarse",
+        ["Erf", "Gelu"],
+        "QNN has only a fused GELU for this, which is off by up to 0.01",
+        seen_in="2.7",
+        coarse=True,
+    ),
+)

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.metadata
+import os
 import pkgutil
 import platform
 import threading
@@ -15,7 +16,7 @@ import onnxruntime as ort
 
 from ...contract import Capabilities, Unavailable
 from ...messages import captured_output, plain_words
-from .defects import ON_WEBGPU
+from .defects import ON_QNN, ON_WEBGPU
 
 CPU = "CPUExecutionProvider"
 _SUFFIX = "ExecutionProvider"
@@ -24,6 +25,8 @@ _NPUS = ("CANN", "COREML", "NNAPI", "QNN", "RKNPU", "VITISAI", "VSINPU")
 _WITH_DEVICE_ID = ("CANN", "CUDA", "DML", "MIGRAPHX", "NVTENSORRTRTX", "ROCM", "TENSORRT")
 _MEMORIES = {"CUDA": "cuda", "TENSORRT": "cuda", "WEBGPU": "webgpu"}
 _WITH_CONTEXT = ("QNN",)
+_COMPILERS = (*_NPUS, "MIGRAPHX", "NVTENSORRTRTX", "OPENVINO", "TENSORRT")
+"""The providers that compile a whole subgraph, and have no kernels for single nodes."""
 _PACKAGES = {"CUDA": "onnxruntime-gpu", "QNN": "onnxruntime-qnn", "WEBGPU": "onnxruntime-ep-webgpu"}
 _registering = threading.Lock()
 _load_errors: dict[str, str] = {}
@@ -43,6 +46,17 @@ class Provider:
         """The memory in which values can stay between two subgraphs, as `IOBinding` names it, or None."""
         kind = _MEMORIES.get(short_name(self.name))
         return (kind, int(self.capabilities.name.partition(".")[2] or 0)) if kind else None
+
+    @property
+    def question_options(self) -> dict[str, Any]:
+        """The session options with which the provider says what it takes, and compiles none of it.
+
+        ONNX Runtime only assigns nodes when it saves a model in its own format. It then leaves out the change
+        of layout, after which a provider may still refuse a Conv, a pool or a Resize.
+        """
+        if short_name(self.name) != "QNN":
+            return {}
+        return {"optimized_model_filepath": os.devnull, "session.save_model_format": "ORT"}
 
     def export_options(self, path: str) -> dict[str, Any]:
         """Return the session options that write the compiled model to `path`, if the provider has any."""
@@ -108,9 +122,10 @@ def find(device: str, options: dict[str, Any], allow_low_precision: bool) -> Pro
         passes_sequences=name in ("CPU", "CUDA"),
         static_shapes=name == "QNN",
         refuses_shape_arithmetic=(kind if simulated else found_kind) != "CPU",
+        ask_by_compiling=name in _COMPILERS,
         reference_for=("onnx",) if name == "CPU" else (),
         host_version=ort.__version__,
-        defects=ON_WEBGPU if name == "WEBGPU" else (),
+        defects={"QNN": ON_QNN, "WEBGPU": ON_WEBGPU}.get(name, ()),
     )
     return Provider(provider, merged, capabilities, chosen if plugin else None)
 
