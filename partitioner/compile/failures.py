@@ -86,7 +86,7 @@ class _Search:
             return [([other], str(found)) for other in alike if (found := self._failure([other]))]
         if not alike or not self._failure(list(needed := self._sources(node))):
             return []
-        for spare in list(needed)[:0:-1]:
+        for spare in sorted(needed)[:-1]:
             if self._failure([other for other in needed if other != spare]):
                 del needed[spare]
         return [
