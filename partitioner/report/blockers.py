@@ -13,7 +13,7 @@ from ..core.problem import HOST, Problem
 from ..planning.solve import arrange
 from ..plumbing import progress
 from ..plumbing.text import count
-from .fallbacks import Refused, refused_groups
+from .fallbacks import Refused, refused_groups, remark_on
 
 MOST_TRIED = 25
 """Only this many groups are tried, the largest first. Each takes linear time."""
@@ -33,6 +33,8 @@ class Blocker:
     before: int
     after: int | None
     """The number of subgraphs if the device accepted these nodes, or None if that is not known."""
+    remark: str = ""
+    """Why the first of these nodes was not rewritten, lowered or driven, if that was tried."""
 
     def __str__(self) -> str:
         line = f"{self.label}, {count(len(self.nodes), 'node')} on {self.device}"
@@ -49,8 +51,9 @@ def blockers(plan: PlanData) -> list[Blocker]:
     for number, group in enumerate(groups):
         progress.report("Ranking blockers", number, len(groups))
         after = _supposing(plan, group) if plan.steps and number < MOST_TRIED else None
+        label, remark = _label(plan, group), remark_on(plan, group.nodes[0])
         found.append(
-            Blocker(_label(plan, group), group.device, group.cause, group.reason, group.nodes, before, after)
+            Blocker(label, group.device, group.cause, group.reason, group.nodes, before, after, remark)
         )
     return sorted(
         found, key=lambda blocker: (before if blocker.after is None else blocker.after, -len(blocker.nodes))
@@ -98,4 +101,4 @@ def _label(plan: PlanData, group: Refused) -> str:
         if all(each.get(key) == value for each in own)
         and (key.lower() in limited or (others and all(each.get(key) != value for each in others)))
     ]
-    return f"{group.op} ({', '.join(telling[:3])})" if telling else group.op
+    return f"{group.label} ({', '.join(telling[:3])})" if telling else group.label

@@ -12,6 +12,7 @@ from . import schema
 from .explain import all_outcomes
 from .findings import Findings
 from .merging import apart
+from .overview import Overview
 from .summary import shares
 
 
@@ -68,6 +69,7 @@ def document(findings: Findings) -> dict[str, Any]:
             for name, p in overview.placements.items()
         },
         "fates": all_outcomes(plan),
+        "rewritten": {name: _rewritten(overview, name) for name in overview.rewrites.sources},
         "control_flow": {name: remark for part in parts for name, remark in part.remarks.items()},
         "rings": [ring for part in parts for ring in part.rings],
         "notes": list({note: None for part in parts for note in part.notes}),
@@ -77,3 +79,18 @@ def document(findings: Findings) -> dict[str, Any]:
         "verification": findings.verification,
     }
     return plain(msgspec.to_builtins(msgspec.convert(content, schema.Dump, from_attributes=True)))
+
+
+def _rewritten(overview: Overview, name: str) -> dict[str, Any]:
+    """Return every rule of the chain that began at a node, and the nodes that run in its place."""
+    rules, ops, parts = overview.rewrites.rules, overview.rewrites.ops, overview.rewrites.parts(name)
+    chain = {each: rules[each] for each in (name, *parts) if each in rules}
+    return {
+        "op": ops[name],
+        "origin": rules[name].origin,
+        "rules": [
+            {"node": node, "op": ops[node], "rule": r.name, "bound": r.bound, "refusals": dict(r.refusals)}
+            for node, r in chain.items()
+        ],
+        "parts": [part for part in parts if part in overview.placements],
+    }

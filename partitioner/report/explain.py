@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 
 from affinity import Cause, Verdict
 from affinity.graph import NodeOutcome
@@ -12,6 +13,7 @@ from ..plumbing.table import table
 from ..plumbing.text import count, listing, printable, suggest
 from .merging import apart, why_apart
 from .overview import Overview, SubgraphSite, overview_of, total_size
+from .rewrites import Rewrites, accuracy
 
 _PARTS_SHOWN = 5
 
@@ -19,8 +21,8 @@ _PARTS_SHOWN = 5
 def explain(plan: PlanData, node: str | int | Subgraph) -> str:
     """Describe each device's verdict on a node and what decided, or what keeps a subgraph from merging.
 
-    Give a node by the user's name for it, even if it was folded, inlined or lowered. Give a subgraph as one
-    of `plan.subgraphs`, as its index there, or as that index in text if no node has such a name.
+    Give a node by the user's name for it, even if it was folded, inlined or rewritten. Give a subgraph as
+    one of `plan.subgraphs`, as its index there, or as that index in text if no node has such a name.
     """
     overview = overview_of(plan)
     if isinstance(node, str) and (lines := _by_name(plan, overview, node)):
@@ -45,6 +47,34 @@ def short_verdict(verdict: Verdict) -> str:
     return "last resort" if verdict.last_resort else "accepts"
 
 
+def verdict_row(device: str, verdict: Verdict) -> list[str]:
+    """Return a device's verdict as the cells of a table: its name, its answer and its reason."""
+    return [device, short_verdict(verdict), " ".join(verdict.reason.split())]
+
+
+def further_rules(rewrites: Rewrites, name: str) -> list[str]:
+    """Return a sentence for each rule that rewrote nodes which came from a node, with the rule's bound."""
+    lines = []
+    for group in rewrites.groups(each for each in rewrites.at(name) if each != name):
+        nodes = f"{count(group.ops.total(), 'node')} that came from it ({group.label})"
+        lines.append(f"The rule {group.rule!r} ({accuracy(group.bound)}) then rewrote {nodes}.")
+    return lines
+
+
+def where_parts_run(overview: Overview, parts: Iterable[str]) -> str:
+    """Say in one sentence on which devices, and in which subgraphs, the parts of a rewritten node run."""
+    homes: dict[str, list[int]] = {}
+    for name in parts:
+        if placement := overview.placements.get(name):
+            homes.setdefault(placement.decision.device, []).extend(overview.homes.get(name, [-1]))
+    places = []
+    for device, indices in homes.items():
+        known = sorted(set(indices) - {-1})
+        where = f"subgraph {known[0]}" if len(known) == 1 else count(len(known), "subgraph")
+        places.append(f"{count(len(indices), 'node')} on {device}{f', in {where}' if known else ''}")
+    return f"It runs as {'; '.join(places)}." if places else ""
+
+
 def _by_name(plan: PlanData, overview: Overview, name: str) -> list[str]:
     lines = []
     outcome = all_outcomes(plan).get(name)
@@ -64,10 +94,29 @@ def _by_name(plan: PlanData, overview: Overview, name: str) -> list[str]:
         lines += _placed(plan, overview, holder, overview.placements[holder])
     if outcome:
         lines.append(f"Node {name!r} ({outcome.op}) {describe_outcome(outcome)}")
-    parts = {n: p for n, p in overview.placements.items() if p.origin == name != n}
+    if outcome and outcome.rule:
+        lines += table([verdict_row(*refusal) for refusal in outcome.rule.refusals], indent="  ")
+    lines += further_rules(overview.rewrites, name)
+    made = set(overview.rewrites.parts(name))
+    parts = {n: p for n, p in overview.placements.items() if n in made or p.origin == name != n}
     if parts:
-        lines += _parts(plan, overview, name, parts)
+        lines += _rewritten_parts(plan, overview, parts) if made else _parts(plan, overview, name, parts)
     return lines
+
+
+def _rewritten_parts(plan: PlanData, overview: Overview, parts: dict[str, Placement]) -> list[str]:
+    """Describe where the parts of a rewritten node run, and why some of them missed the first device."""
+    lines, behind = [where_parts_run(overview, parts)], dict[tuple[str, str], list[str]]()
+    for name, placement in parts.items():
+        if placement.decision.device != plan.devices[0].name:
+            behind.setdefault((placement.op, placement.decision.device), []).append(name)
+    rows = []
+    for (op, device), names in sorted(behind.items(), key=lambda entry: -len(entry[1]))[:_PARTS_SHOWN]:
+        first, decision = parts[names[0]].verdicts[0], parts[names[0]].decision
+        refused = f"{plan.devices[0].name} {short_verdict(first)}: {first.reason}"
+        why = f"decided by {decision.cause}: {decision.reason}" if first.accepted else refused
+        rows.append([f"{len(names):,}", f"{op} on {device}", " ".join(why.split())])
+    return lines + table(rows, right=[0], indent="  ")
 
 
 def _holder(plan: PlanData, name: str) -> str | None:
@@ -87,10 +136,7 @@ def _placed(plan: PlanData, overview: Overview, name: str, placement: Placement)
     if placement.origin != name:
         lines.append(f"It comes from node {placement.origin!r}.")
     verdicts = zip(plan.devices, placement.verdicts, strict=False)
-    rows = [
-        [device.name, short_verdict(verdict), " ".join(verdict.reason.split())]
-        for device, verdict in verdicts
-    ]
+    rows = [verdict_row(device.name, verdict) for device, verdict in verdicts]
     rows += [[device, "is missing", reason] for device, reason in plan.missing.items()]
     lines += [*table(rows, indent="  "), f"Decided by {decision.cause}: {sentence(decision.reason)}"]
     lines += [sentence(part.remarks[name]) for part in plan.walk() if name in part.remarks]
@@ -132,10 +178,12 @@ def _find_site(plan: PlanData, overview: Overview, wanted: str | int | Subgraph)
 
 def _hint(plan: PlanData, overview: Overview, typed: str) -> str:
     op = typed.removeprefix("op:").lower()
-    if of_op := [name for name, placement in overview.placements.items() if placement.op.lower() == op]:
+    ops = {name: placement.op for name, placement in overview.placements.items()} | overview.rewrites.ops
+    if of_op := [name for name, own in ops.items() if own.lower() == op]:
         return f" That is an op; its nodes are {listing(of_op)}."
     origins = (placement.origin for placement in overview.placements.values())
-    known = [*overview.placements, *overview.homes, *all_outcomes(plan), *origins]
+    named = [*overview.placements, *overview.homes, *all_outcomes(plan), *origins]
+    known = [overview.rewrites.source(name) for name in named]
     return suggest(typed, known) or f" The nodes are {listing(list(dict.fromkeys(known)))}."
 
 

@@ -8,6 +8,7 @@ from affinity import Cause
 
 from ..core.plan import Placement, PlanData
 from ..plumbing.text import count
+from .rewrites import Rewrites
 
 _SHAPE = re.compile(r"(?<=\w)\[[^\]]*\]")
 
@@ -18,6 +19,8 @@ class Refused:
 
     device: str
     op: str
+    label: str
+    """The op, and for the parts of rewritten nodes also the user's op, as in `Tanh in Gelu`."""
     cause: Cause
     reason: str
     """The reason for the first node. Those for the others differ at most in names and shapes."""
@@ -37,6 +40,7 @@ class Moved:
 def refused_groups(plan: PlanData) -> list[Refused]:
     """Return the groups of refused nodes, largest first. A node that two devices refused is in two groups."""
     groups: dict[tuple[str, ...], Refused] = {}
+    rewrites = Rewrites(plan)
     for part in plan.walk():
         for name, placement in part.placements.items():
             for device, verdict in zip(
@@ -44,7 +48,7 @@ def refused_groups(plan: PlanData) -> list[Refused]:
             ):
                 if not verdict.accepted or verdict.last_resort:
                     gist = _SHAPE.sub("", verdict.reason.replace(repr(name), ""))
-                    key = (device.name, placement.op, verdict.cause)
+                    key = (device.name, placement.op, rewrites.label(name, placement.op), verdict.cause)
                     groups.setdefault((*key, gist), Refused(*key, verdict.reason)).nodes.append(name)
     return sorted(groups.values(), key=lambda group: -len(group.nodes))
 
@@ -63,6 +67,11 @@ def moved_groups(plan: PlanData) -> list[Moved]:
                 )
                 groups.setdefault(key, Moved(*key[:2], decision.reason)).nodes.append(name)
     return sorted(groups.values(), key=lambda group: -len(group.nodes))
+
+
+def remark_on(plan: PlanData, node: str) -> str:
+    """Return why a node at any depth was not rewritten, lowered or driven, or nothing if none was tried."""
+    return next((" ".join(part.remarks[node].split()) for part in plan.walk() if node in part.remarks), "")
 
 
 def why_idle(plan: PlanData, device: str) -> str:

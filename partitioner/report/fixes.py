@@ -17,6 +17,7 @@ from ..driver import Driver, run_passes
 from ..model.generated_inputs import guess_shapes
 from ..planning.solve import solve
 from ..plumbing import progress
+from .rewrites import Rewrites
 
 _MOST_VALUES = 4
 
@@ -77,8 +78,8 @@ def fixes(plan: PlanData, driver: Driver, sample: Mapping[str, Any] | None = Non
 
 
 def _share(plan: PlanData) -> float:
-    devices = [p.decision.device for part in plan.walk() for p in part.placements.values()]
-    return devices.count(plan.devices[0].name) / len(devices) if plan.steps else 0.0
+    nodes = Rewrites(plan).nodes_by_device()
+    return nodes[plan.devices[0].name] / nodes.total() if plan.steps else 0.0
 
 
 def _deciding_values(graph: Graph) -> Iterator[dict[str, Any]]:

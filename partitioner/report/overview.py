@@ -11,6 +11,7 @@ from affinity.graph import ValueType
 from ..core.plan import ControlStep, Placement, PlanData, Subgraph
 from ..core.target import PlannedDevice
 from ..plumbing.text import size
+from .rewrites import Rewrites
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Link:
 
 @dataclass
 class Overview:
+    rewrites: Rewrites
     sites: list[SubgraphSite] = field(default_factory=list)
     links: list[Link] = field(default_factory=list)
     placements: dict[str, Placement] = field(default_factory=dict)
@@ -66,7 +68,7 @@ class Overview:
 
 def overview_of(plan: PlanData) -> Overview:
     """Return the overview of a plan, in time linear in the plan's size."""
-    overview = Overview()
+    overview = Overview(Rewrites(plan))
     _follow(plan, (), {}, overview)
     return overview
 

@@ -89,6 +89,21 @@ class Outcome(Struct):
     reason: str
 
 
+class AppliedRule(Struct):
+    node: str
+    op: str
+    rule: str
+    bound: float
+    refusals: dict[str, Verdict]
+
+
+class Rewritten(Struct):
+    op: str
+    origin: str
+    rules: list[AppliedRule]
+    parts: list[str]
+
+
 class Ring(Struct):
     subgraphs: list[str]
     isolated: str
@@ -102,6 +117,7 @@ class Blocker(Struct):
     nodes: list[str]
     before: int
     after: int | None
+    remark: str = ""
 
 
 class Fix(Struct):
@@ -125,6 +141,7 @@ class Fault(Struct):
     pin: str | None
     files: list[str]
     only_rounding: bool
+    part_of: str | None = None
 
 
 class Verification(Struct):
@@ -163,3 +180,4 @@ class Dump(Struct):
     blockers: list[Blocker] | None
     fixes: list[Fix] | None
     verification: Verification | None
+    rewritten: dict[str, Rewritten] = {}

@@ -12,6 +12,7 @@ from ..plumbing.table import table
 from ..plumbing.text import count, printable
 from .fallbacks import moved_groups, refused_groups, why_idle
 from .overview import Overview, device_caveats, overview_of, total_size
+from .rewrites import accuracy
 
 _GROUPS_SHOWN = 8
 _REASON_SHOWN = 160
@@ -29,12 +30,16 @@ class Share:
 
 
 def shares(plan: PlanData, overview: Overview) -> list[Share]:
-    """Return each device's share of a plan, by priority. Copies of constant nodes are not counted."""
+    """Return each device's share of a plan, by priority.
+
+    Copies of constant nodes are not counted, and a rewritten node counts once, however many parts it has.
+    """
+    nodes = overview.rewrites.nodes_by_device() if plan.steps else Counter[str]()
     devices, transfers = [site.subgraph.device for site in overview.sites], overview.transfers
     return [
         Share(
             device,
-            sum(len(site.placed) for site in overview.sites if site.subgraph.device == device.name),
+            nodes[device.name],
             devices.count(device.name),
             [link.type for link in transfers if devices[link.reader] == device.name],
             [link.type for link in transfers if devices[link.writer] == device.name],
@@ -45,7 +50,7 @@ def shares(plan: PlanData, overview: Overview) -> list[Share]:
 
 def headline(plan: PlanData, overview: Overview) -> str:
     """Return the first line, such as `120 nodes in 3 subgraphs, the fewest possible for this placement.`"""
-    nodes, subgraphs = sum(len(site.placed) for site in overview.sites), len(overview.sites)
+    nodes, subgraphs = sum(share.nodes for share in shares(plan, overview)), len(overview.sites)
     line = f"{count(nodes, 'node')} in {count(subgraphs, 'subgraph')}"
     if subgraphs > plan.lower_bound:
         return f"{line}; this placement needs at least {plan.lower_bound:,}."
@@ -90,7 +95,7 @@ def remarks(plan: PlanData, overview: Overview) -> list[str]:
 
 
 def summarise(plan: PlanData) -> str:
-    """Return the summary: each device's nodes, subgraphs and bytes, what fell back and why, and the notes.
+    """Return the summary: each device's share, what was rewritten or fell back, and notes.
 
     It reads only the plan's own data, so it opens neither the model nor a device.
     """
@@ -98,11 +103,20 @@ def summarise(plan: PlanData) -> str:
     sections = [
         [headline(plan, overview)],
         table(device_rows(plan, overview), right=range(1, 6)),
+        *_rewritten(overview),
         *_fallbacks(plan),
     ]
     if notes := remarks(plan, overview):
         sections.append(["Notes:", *(f"  {printable(note)}" for note in notes)])
     return "\n\n".join("\n".join(section) for section in sections)
+
+
+def _rewritten(overview: Overview) -> list[list[str]]:
+    """Return the section on rules. It may leave out exact ones, but never one that has a bound."""
+    groups = overview.rewrites.ranked()
+    rows = [(len(group.nodes), group.label, f"{group.rule}, {accuracy(group.bound)}") for group in groups]
+    devices = ", ".join({device: None for group in groups for device in group.devices})
+    return _section(f"Rewritten for {devices}:", rows, max(_GROUPS_SHOWN, sum(g.bound > 0 for g in groups)))
 
 
 def _fallbacks(plan: PlanData) -> list[list[str]]:
@@ -111,7 +125,7 @@ def _fallbacks(plan: PlanData) -> list[list[str]]:
         rows = [
             (
                 len(g.nodes),
-                g.op,
+                g.label,
                 g.reason if g.cause in (Cause.SUPPORT, Cause.PROFILE) else f"{g.cause}: {g.reason}",
             )
             for g in refused
@@ -122,11 +136,9 @@ def _fallbacks(plan: PlanData) -> list[list[str]]:
     return sections + _section("Placed against the order of devices:", moved)
 
 
-def _section(title: str, groups: list[tuple[int, str, str]]) -> list[list[str]]:
-    rows = [
-        [f"{nodes:,}", what, shortened(why, _REASON_SHOWN)] for nodes, what, why in groups[:_GROUPS_SHOWN]
-    ]
-    if rest := groups[_GROUPS_SHOWN:]:
+def _section(title: str, groups: list[tuple[int, str, str]], most: int = _GROUPS_SHOWN) -> list[list[str]]:
+    rows = [[f"{nodes:,}", what, shortened(why, _REASON_SHOWN)] for nodes, what, why in groups[:most]]
+    if rest := groups[most:]:
         rows.append(
             [f"{sum(group[0] for group in rest):,}", "more", f"in {count(len(rest), 'smaller group')}"]
         )

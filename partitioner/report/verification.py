@@ -28,6 +28,7 @@ from ..plumbing.table import table
 from ..plumbing.text import listing, printable
 from ..verify.error import ROUNDING, relative_error
 from ..verify.error_meter import ErrorMeter, Unit, units_in_run_order
+from .rewrites import Rewrites
 
 FULL, REDUCED = 1e-3, 1e-2
 """The default tolerances: for a plan in full precision, and for one with a device that computes in half."""
@@ -56,6 +57,8 @@ class Fault:
     files: tuple[str, ...] = ()
     only_rounding: bool = False
     """Whether the node, run alone on the reference's values, is right except for rounding."""
+    part_of: str | None = None
+    """The user's node, if rules made the culprit from one."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,7 @@ class Verification:
 
     @property
     def culprit(self) -> str | None:
-        return self.fault.node if self.fault else None
+        return (self.fault.part_of or self.fault.node) if self.fault else None
 
     def brief(self) -> str:
         verdict = "OK: the error is {:.2g}, within" if self.ok else "MISMATCH: the error is {:.2g}, above"
@@ -105,6 +108,7 @@ class Verification:
                 f"The first node that diverges is {fault.node!r} ({fault.op}) on {fault.device}, in subgraph "
                 f"{fault.subgraph}. With it the error becomes {fault.error:.2g}."
             )
+            lines += [f"It is a part of {fault.part_of!r}, which was rewritten."] if fault.part_of else []
             lines.append(
                 f"Avoid it with: --pin {shlex.quote(fault.pin)}"
                 if fault.pin
@@ -158,7 +162,7 @@ def verify(
     got = meter.run(program, sample)
     compared, graph = meter.compare(sample, got), meter.reference.graph
     random = tuple({graph.names[graph.producer[graph.value_ids[name]]]: None for name in meter.random_values})
-    unchecked = tuple(name for name, outcome in graph.outcomes.items() if outcome.kind == "rewritten")
+    unchecked = tuple(name for name in Rewrites(plan).sources if name in graph.outcomes)
     report = Verification(tolerance, compared.errors, compared.ties, random, unchecked=unchecked)
     if report.ok and not always_by_subgraph:
         return report
@@ -242,8 +246,9 @@ class _FaultSearch:
             home >= 0 and self._own_error(plan.subgraphs[home], unit, self._around(unit)) < ROUNDING
         )
         files = self._write_case(device, unit, Path(folder)) if folder else ()
-        pin = f"{name}={others[-1]}" if others else None
-        return Fault(name, placement.op, device, home, effects[last], pin, files, only_rounding)
+        source = Rewrites(plan).source(name)  # Pins are matched before any rule has made its parts.
+        pin, part_of = f"{source}={others[-1]}" if others else None, None if source == name else source
+        return Fault(name, placement.op, device, home, effects[last], pin, files, only_rounding, part_of)
 
     def _fault_of_rule(self, rewrite: Rewrite, error: float) -> Fault:
         plan, name = self.plan, rewrite.node

@@ -34,5 +34,7 @@ def command(
         say(f"{fix.flags}\n  {fix.effect()}")
     for blocker in found[:_SHOWN]:
         say(f"{blocker}\n  {' '.join(blocker.reason.split())}")
+        if blocker.remark:
+            say(f"  {blocker.remark}")
     if not found:
         say("No device refuses a node that it would otherwise get.")

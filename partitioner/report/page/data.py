@@ -1,13 +1,16 @@
 """Packs the data that the report's script shows on a click or a search."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
+from affinity import Verdict
+
 from ...plumbing.text import count, duration, printable
-from ..explain import all_outcomes, describe_outcome, sentence, short_verdict
+from ..explain import all_outcomes, describe_outcome, further_rules, sentence, verdict_row, where_parts_run
 from ..findings import Findings
 from ..merging import Apart, apart, why_apart
 from ..overview import Link, SubgraphSite, total_size
+from ..rewrites import Rewrites
 
 
 def page_data(findings: Findings) -> dict[str, Any]:
@@ -36,28 +39,42 @@ def page_data(findings: Findings) -> dict[str, Any]:
             for site in findings.overview.sites
         ],
         "blockers": [[positions[name] for name in blocker.nodes] for blocker in findings.blockers or ()],
+        "rules": [[positions[name] for name in group.nodes] for group in findings.overview.rewrites.ranked()],
     }
 
 
 def _nodes(findings: Findings) -> dict[str, tuple[Any, ...]]:
     """Return each node's op, its origin, what decided its device, and each device's verdict."""
-    plan, nodes = findings.plan, dict[str, tuple[Any, ...]]()
+    plan, nodes, rewrites = findings.plan, dict[str, tuple[Any, ...]](), findings.overview.rewrites
+    remarks = {name: f" {sentence(text)}" for part in plan.walk() for name, text in part.remarks.items()}
     for name, placement in findings.overview.placements.items():
         decision = placement.decision
         decided = (
             f"On {decision.device or 'no device'}, decided by {decision.cause}: {sentence(decision.reason)}"
         )
-        verdicts = [
-            (printable(device.name), short_verdict(verdict), printable(" ".join(verdict.reason.split())))
-            for device, verdict in zip(plan.devices, placement.verdicts, strict=False)
-        ]
-        origin = "" if placement.origin == name else printable(placement.origin)
-        nodes[name] = (placement.op, origin, printable(decided), *verdicts)
+        verdicts = _rows(zip((device.name for device in plan.devices), placement.verdicts, strict=False))
+        told = printable(decided + remarks.get(name, ""))
+        nodes[name] = (placement.op, _origin(rewrites, name, placement.origin), told, *verdicts)
     for name in findings.overview.homes:
         nodes.setdefault(name, ("constant", "", "It is fed by constants alone, and copied to each reader."))
     for name, outcome in all_outcomes(plan).items():
-        nodes.setdefault(name, (outcome.op, "", printable(f"It {describe_outcome(outcome)}")))
+        if rewrites.source(name) != name and not outcome.rule:
+            continue  # The constants that a rule wrote would only crowd the search.
+        said = [f"It {describe_outcome(outcome)}", *further_rules(rewrites, name)]
+        said.append(where_parts_run(findings.overview, rewrites.parts(name)))
+        origin, refusals = (outcome.rule.origin, outcome.rule.refusals) if outcome.rule else (name, ())
+        told = printable(" ".join(said).rstrip())
+        nodes.setdefault(name, (outcome.op, _origin(rewrites, name, origin), told, *_rows(refusals)))
     return nodes
+
+
+def _origin(rewrites: Rewrites, name: str, origin: str) -> str:
+    """Return the node that a node came from, if any. For a part, that is the node which was rewritten."""
+    return next((printable(other) for other in (rewrites.source(name), origin) if other != name), "")
+
+
+def _rows(verdicts: Iterable[tuple[str, Verdict]]) -> list[tuple[str, ...]]:
+    return [tuple(map(printable, verdict_row(device, verdict))) for device, verdict in verdicts]
 
 
 def _subgraph(

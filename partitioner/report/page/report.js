@@ -71,7 +71,7 @@ function showSubgraph(at, focus) {
 function showNode(node, focus = true) {
   const [decision, ...verdicts] = node.told, parts = nodes.filter((other) => other.origin === node.name);
   const home = node.homes.length ? [", in ", ...spaced(node.homes.map(subgraphLink))] : [];
-  choose(node.homes[0]);
+  choose(node.homes[0] ?? parts.find((part) => part.homes.length)?.homes[0]);
   show(focus, make("h3", "name", node.name), make("p", "", node.op, ...home), make("p", "", decision),
     table(verdicts.map(([device, answer, reason]) =>
       [device, make("span", answer === "accepts" ? "" : "bad", answer), reason])),
@@ -107,9 +107,10 @@ byId("lanes").onkeydown = (event) => {
   byId(`s${next}`).focus();
   showSubgraph(next, event.key === "Enter");
 };
-for (const button of document.querySelectorAll("[data-blocker]")) {
+for (const button of document.querySelectorAll("[data-blocker], [data-rule]")) {
+  const group = data.blockers[button.dataset.blocker] ?? data.rules[button.dataset.rule];
   button.onclick = () => {
-    list(data.blockers[button.dataset.blocker].map((at) => nodes[at]), `Nodes of ${button.textContent}:`);
+    list(group.map((at) => nodes[at]), `Nodes of ${button.textContent}:`);
     byId("details").focus();
   };
 }

@@ -10,6 +10,7 @@ from ...plumbing.plain import plain
 from ...plumbing.text import count, duration
 from ..findings import Findings
 from ..picture import colour_of, escape, panes
+from ..rewrites import accuracy
 from ..summary import device_rows, headline, remarks, shortened
 from .data import page_data
 
@@ -18,7 +19,7 @@ _REASON_SHOWN = 220
 
 
 def report_html(findings: Findings) -> str:
-    """Return the report's page, with the summary, the blockers, the picture and a search.
+    """Return the report's page, with the summary, the rewrites, the blockers, the picture and a search.
 
     Its security policy lets it load nothing, and run only its own script.
     """
@@ -41,6 +42,7 @@ def report_html(findings: Findings) -> str:
             f"<title>{title}</title><style>{style}</style></head><body>",
             f'<header><h1>{title}</h1><button id="theme"></button></header><main>',
             *_summary(findings),
+            *_rewritten(findings),
             *_blockers(findings),
             *_picture(findings),
             *_measured(findings),
@@ -70,6 +72,21 @@ def _summary(findings: Findings) -> list[str]:
     return parts
 
 
+def _rewritten(findings: Findings) -> list[str]:
+    rows = [
+        [
+            f'<button data-rule="{position}">{escape(group.label)}</button>',
+            escape(", ".join(group.devices)),
+            f"{len(group.nodes):,}",
+            escape(group.rule),
+            accuracy(group.bound),
+        ]
+        for position, group in enumerate(findings.overview.rewrites.ranked())
+    ]
+    head = ["Op", "For", "Nodes", "Rule", "Accuracy"]
+    return ["<h2>Rewritten</h2>", _table(head, rows, numbers=(2,))] if rows else []
+
+
 def _blockers(findings: Findings) -> list[str]:
     if not findings.blockers:
         return []
@@ -83,7 +100,8 @@ def _blockers(findings: Findings) -> list[str]:
             escape(blocker.device),
             f"{len(blocker.nodes):,}",
             "" if blocker.after is None else f"{blocker.before:,} &rarr; {blocker.after:,}",
-            escape(shortened(blocker.reason, _REASON_SHOWN)),
+            escape(shortened(blocker.reason, _REASON_SHOWN))
+            + f'<div class="hint">{escape(shortened(blocker.remark, _REASON_SHOWN))}</div>',
         ]
         for position, blocker in enumerate(findings.blockers)
     ]
