@@ -5,8 +5,9 @@ from affinity.graph import ABSENT
 from ..core.plan import ControlStep, PlanData
 from ..plumbing.text import count, printable
 from .overview import overview_of, total_size
-from .picture import colour_of, edges
+from .picture import edges
 from .summary import shortened
+from .svg import colour_of
 
 _NAME_SHOWN = 200
 """The most characters that a line shows, since Graphviz refuses very long strings."""

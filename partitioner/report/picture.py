@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import html
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from ..core.plan import PlanData
-from ..plumbing.text import count, listing, printable
+from ..plumbing.text import count, listing
+from .chart import chart
 from .overview import Link, Overview, SubgraphSite, device_caveats, overview_of, total_size
-from .summary import headline, shortened
+from .summary import headline
+from .svg import FAINT, LABELS, LANE, LETTER, busy_devices, colour_of, escape, label, svg
 
-_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442")
-"""Okabe and Ito's palette, whose colours stay apart for the colour-blind."""
-_NO_DEVICE = "#888888"
-_INK, _FAINT, _LANE = "#1b1f24", "#57606a", "#f3f5f7"
-
-_LABELS, _FITTED = 150, 810
+_FITTED, _PAGE = 810, 1220
 _BOX, _PADDING, _GUTTER, _BRACKET = 58, 7, 54, 20
 _NARROWEST, _WIDEST, _GAP = 76, 170, 22
-_LETTER = 6.4
-"""The mean width of a letter, to tell how much text fits."""
+_MOST_SQUEEZED = 16
+"""A standalone picture of more subgraphs is a chart, since their boxes would have no room for text."""
 
 
 @dataclass(frozen=True)
@@ -35,40 +31,40 @@ class _Layout:
 
 
 def picture(plan: PlanData) -> str:
-    """Return a standalone SVG of a plan, for a notebook or a page. Many subgraphs are squeezed to fit."""
+    """Return a standalone SVG of a whole plan, for a notebook or a page."""
     overview = overview_of(plan)
-    layout = _lay_out(plan, overview, fitted=True)
-    drawing = _drawing(plan, overview, layout, {}, live=False)
-    parts = [
-        '<rect width="100%" height="100%" rx="6" fill="#ffffff"/>',
-        *_lane_labels(plan, layout),
-        f'<g transform="translate({_LABELS})">{"".join(drawing)}</g>',
-    ]
-    return _svg(
-        _LABELS + layout.width + 8,
-        layout.height,
-        f'role="img" aria-label="{escape(headline(plan, overview))}"',
-        parts,
-    )
+    if len(overview.sites) > _MOST_SQUEEZED:
+        parts, height = chart(plan, overview, LABELS + _FITTED)
+    else:
+        layout = _lay_out(plan, overview, fitted=True)
+        drawing = "".join(_drawing(plan, overview, layout, {}, live=False))
+        parts = [*_lane_labels(plan, layout), f'<g transform="translate({LABELS})">{drawing}</g>']
+        height = layout.height
+    role = f'role="img" aria-label="{escape(headline(plan, overview))}"'
+    paper = '<rect width="100%" height="100%" rx="6" fill="#ffffff"/>'
+    return svg(LABELS + _FITTED + 8, height, role, [paper, *parts])
+
+
+def whole_plan(plan: PlanData, overview: Overview) -> str:
+    """Return the report's chart of the whole plan, or nothing if the lanes show it all without scrolling."""
+    if _lay_out(plan, overview, fitted=False).width < _FITTED + 1:
+        return ""
+    parts, height = chart(plan, overview, _PAGE)
+    return svg(_PAGE + 4, height, f'role="img" aria-label="{escape(headline(plan, overview))}"', parts)
 
 
 def panes(plan: PlanData, overview: Overview, captions: Mapping[int, str]) -> tuple[str, str]:
     """Return two SVGs: the lanes' names, and the lanes at full size with a button for each subgraph."""
     layout = _lay_out(plan, overview, fitted=False)
     return (
-        _svg(_LABELS, layout.height, 'aria-hidden="true"', _lane_labels(plan, layout)),
-        _svg(
+        svg(LABELS, layout.height, 'aria-hidden="true"', _lane_labels(plan, layout)),
+        svg(
             layout.width,
             layout.height,
             'role="group" aria-label="Subgraphs in run order"',
             _drawing(plan, overview, layout, captions, live=True),
         ),
     )
-
-
-def colour_of(plan: PlanData, device: str) -> str:
-    names = [known.name for known in plan.devices]
-    return _COLOURS[names.index(device) % len(_COLOURS)] if device in names else _NO_DEVICE
 
 
 def edges(links: Iterable[Link]) -> dict[tuple[int, int], list[Link]]:
@@ -79,14 +75,9 @@ def edges(links: Iterable[Link]) -> dict[tuple[int, int], list[Link]]:
     return found
 
 
-def escape(text: str) -> str:
-    """Escape `text` for HTML or XML, as content or as a quoted attribute."""
-    return html.escape(printable(text))
-
-
 def _lay_out(plan: PlanData, overview: Overview, fitted: bool) -> _Layout:
     top = 8 + _PADDING + _BRACKET * max((len(site.inside) for site in overview.sites), default=0)
-    lanes = {device.name: top + row * (_BOX + _GUTTER) for row, device in enumerate(plan.devices)}
+    lanes = {device.name: top + row * (_BOX + _GUTTER) for row, device in enumerate(busy_devices(plan))}
     sizes = [len(site.placed) for site in overview.sites]
     largest = max(sizes, default=1)
     widths = [_NARROWEST + (_WIDEST - _NARROWEST) * math.sqrt(size / largest) for size in sizes]
@@ -96,30 +87,12 @@ def _lay_out(plan: PlanData, overview: Overview, fitted: bool) -> _Layout:
     for width in widths:
         boxes.append((left, width * scale))
         left += (width + _GAP) * scale
-    return _Layout(lanes, boxes, natural * scale, max(lanes.values()) + _BOX + _PADDING + 8)
-
-
-def _svg(width: float, height: float, role: str, parts: list[str]) -> str:
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{height:.0f}" '
-        f'viewBox="0 0 {width:.0f} {height:.0f}" {role} font-size="12" '
-        'font-family="system-ui, Helvetica, Arial, sans-serif">\n' + "\n".join(parts) + "\n</svg>\n"
-    )
-
-
-def _label(x: float, y: float, text: str, room: float, style: str = "faint", anchor: str = "start") -> str:
-    letters = int(room / _LETTER)
-    if letters < min(len(text), 7):
-        return ""
-    look = f'fill="{_INK}" font-weight="600"' if style == "ink" else f'fill="{_FAINT}"'
-    anchored = "" if anchor == "start" else f' text-anchor="{anchor}"'
-    shown = escape(shortened(text, letters))
-    return f'<text class="{style}" x="{x:.1f}" y="{y:.0f}" {look}{anchored}>{shown}</text>'
+    return _Layout(lanes, boxes, natural * scale, max(lanes.values(), default=0) + _BOX + _PADDING + 8)
 
 
 def _lane_labels(plan: PlanData, layout: _Layout) -> list[str]:
     parts = []
-    for device in plan.devices:
+    for device in busy_devices(plan):
         top, facts = (
             layout.lanes[device.name],
             device_caveats(device).replace(" on ", ", on ", 1).split(", ")[:3],
@@ -128,8 +101,8 @@ def _lane_labels(plan: PlanData, layout: _Layout) -> list[str]:
         colour = colour_of(plan, device.name)
         parts += [
             f'<rect x="8" y="{top:.0f}" width="5" height="{_BOX}" rx="2" fill="{colour}"/>',
-            _label(20, first, device.name, _LABELS - 30, "ink"),
-            *(_label(20, first + 15 * row, fact, _LABELS - 20) for row, fact in enumerate(facts, 1) if fact),
+            label(20, first, device.name, LABELS - 30, "ink"),
+            *(label(20, first + 15 * row, fact, LABELS - 20) for row, fact in enumerate(facts, 1) if fact),
         ]
     return parts
 
@@ -139,7 +112,7 @@ def _drawing(
 ) -> list[str]:
     lanes = [
         f'<rect class="lane" y="{top - _PADDING:.0f}" width="{layout.width:.0f}" '
-        f'height="{_BOX + 2 * _PADDING}" rx="6" fill="{_LANE}"/>'
+        f'height="{_BOX + 2 * _PADDING}" rx="6" fill="{LANE}"/>'
         for top in layout.lanes.values()
     ]
     boxes = [_box(plan, site, layout, captions.get(site.index), live) for site in overview.sites]
@@ -150,16 +123,16 @@ def _box(plan: PlanData, site: SubgraphSite, layout: _Layout, caption: str | Non
     (left, width), top = layout.boxes[site.index], layout.lanes[site.subgraph.device]
     colour, size = colour_of(plan, site.subgraph.device), count(len(site.placed), "node")
     title = escape(f"Subgraph {site.index} on {site.subgraph.device}, {size}: {site.ops()}")
-    ops = next((text for n in (3, 2) if len(text := site.ops(n, "")) * _LETTER < width - 12), site.ops(1, ""))
+    ops = next((text for n in (3, 2) if len(text := site.ops(n, "")) * LETTER < width - 12), site.ops(1, ""))
     button = f' class="box" id="s{site.index}" role="button" tabindex="{-bool(site.index)}"' if live else ""
     return (
         f'<g{button}><title>{title}</title><rect x="{left:.1f}" y="{top:.0f}" width="{width:.1f}" '
         f'height="{_BOX}" rx="{min(5, width / 4):.0f}" fill="{colour}" fill-opacity="0.22" stroke="{colour}" '
         f'stroke-width="{min(1.5, width / 4):.1f}"/>'
-        + _label(left + 7, top + 17, f"#{site.index}", width - 10, "ink")
-        + _label(left + width - 6, top + 17, caption or "", width - 36, anchor="end") * bool(caption)
-        + _label(left + 7, top + 34, size, width - 10)
-        + _label(left + 7, top + 50, ops, width - 10)
+        + label(left + 7, top + 17, f"#{site.index}", width - 10, "ink")
+        + label(left + width - 6, top + 17, caption or "", width - 36, anchor="end") * bool(caption)
+        + label(left + 7, top + 34, size, width - 10)
+        + label(left + 7, top + 50, ops, width - 10)
         + "</g>"
     )
 
@@ -180,11 +153,11 @@ def _transfers(overview: Overview, layout: _Layout) -> list[str]:
         title = escape(f"#{writer} to #{reader}, {amount}: {listing([link.value for link in links], 4)}")
         curves.append(
             f'<path class="transfer t{writer} t{reader}" d="M{x1:.1f} {y1:.0f}C{x1:.1f} {bend:.0f} {x2:.1f} '
-            f'{bend:.0f} {x2:.1f} {y2:.0f}" fill="none" stroke="{_FAINT}" stroke-width="{stroke:.1f}" '
+            f'{bend:.0f} {x2:.1f} {y2:.0f}" fill="none" stroke="{FAINT}" stroke-width="{stroke:.1f}" '
             f'stroke-opacity="{0.55 if reader == writer + 1 else 0.22}"><title>{title}</title></path>'
         )
         if reader == writer + 1 and to_width >= 70:
-            labels.append(_label(to_left - 4, y2 + (12 if y1 < y2 else -4), amount, 100, anchor="end"))
+            labels.append(label(to_left - 4, y2 + (12 if y1 < y2 else -4), amount, 100, anchor="end"))
     return curves + labels
 
 
@@ -199,7 +172,7 @@ def _brackets(overview: Overview, layout: _Layout) -> list[str]:
         (node, body), y = inside[-1], 2 + _BRACKET * len(inside)
         left, right = layout.boxes[indices[0]][0], sum(layout.boxes[indices[-1]])
         parts += [
-            f'<path class="bracket" d="M{left:.1f} {y + 4}v-4H{right:.1f}v4" fill="none" stroke="{_FAINT}"/>',
-            _label(left, y - 4, f"{body} of {node}", right - left),
+            f'<path class="bracket" d="M{left:.1f} {y + 4}v-4H{right:.1f}v4" fill="none" stroke="{FAINT}"/>',
+            label(left, y - 4, f"{body} of {node}", right - left),
         ]
     return parts

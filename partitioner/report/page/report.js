@@ -93,6 +93,21 @@ function search(typed) {
   list(found, found.length === 1 ? "1 node matches." : `${found.length || "No"} nodes match.`);
 }
 
+// Frames the subgraphs that the lanes show at present, in the chart of the whole plan.
+const boxes = [...document.querySelectorAll(".box rect")];
+function frame() {
+  const marker = document.querySelector("#whole .window"), { scrollLeft, clientWidth } = byId("lanes");
+  if (!marker) return;
+  const before = (x) => boxes.filter((box) => box.x.baseVal.value + box.width.baseVal.value / 2 < x).length;
+  const first = before(scrollLeft), pitch = Number(marker.dataset.pitch);
+  marker.setAttribute("x", Number(marker.dataset.left) + first * pitch);
+  marker.setAttribute("width", Math.max(2, (before(scrollLeft + clientWidth) - first) * pitch));
+}
+(byId("lanes").onscroll = window.onresize = frame)();
+byId("whole").onclick = (event) => {
+  const column = event.target.closest(".column");
+  if (column) showSubgraph(Number(column.dataset.first));
+};
 byId("search").oninput = (event) => search(event.target.value);
 byId("lanes").onclick = (event) => {
   const box = event.target.closest(".box");

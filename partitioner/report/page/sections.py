@@ -9,9 +9,10 @@ from importlib.resources import files
 from ...plumbing.plain import plain
 from ...plumbing.text import count, duration
 from ..findings import Findings
-from ..picture import colour_of, escape, panes
+from ..picture import panes, whole_plan
 from ..rewrites import accuracy
 from ..summary import device_rows, headline, remarks, shortened
+from ..svg import colour_of, escape
 from .data import page_data
 
 _BLOCKERS_OPEN = 5
@@ -118,13 +119,17 @@ def _picture(findings: Findings) -> list[str]:
     if culprit:
         captions[culprit.subgraph] = "wrong"
     labels, lanes = panes(findings.plan, findings.overview, captions) if findings.overview.sites else ("", "")
-    heading = (
-        '<h2>Subgraphs in run order</h2><p class="hint">Click a subgraph, '
-        "or tab to it and use the arrow keys. "
-        "A line is a transfer between devices, thicker for more bytes. A long plan scrolls sideways.</p>"
+    chart = whole_plan(findings.plan, findings.overview) if lanes else ""
+    hint = (
+        "The frame marks the part that is enlarged below. Click a column to go there. "
+        * bool(chart)
+        + "Click a subgraph, or tab to it and use the arrow keys. "
+        "A line is a transfer between devices, thicker for more bytes."
     )
     return [
-        heading if lanes else "",
+        "<h2>Subgraphs in run order</h2>" if lanes else "",
+        f'<div id="whole">{chart}</div>',
+        f'<p class="hint">{hint}</p>' if lanes else "",
         f'<div id="picture">{labels}<div id="lanes">{lanes}</div></div>',
         '<div id="browse"><div><input id="search" type="search" aria-label="Find a node" '
         'placeholder="Find a node by name or op (press /)" autocomplete="off"><div id="found"></div></div>',
