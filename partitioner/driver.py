@@ -29,6 +29,7 @@ from .passes.trial import try_compiling
 from .planning.solve import solve
 from .planning.support import SupportOracle
 from .plumbing import progress
+from .plumbing.progress_bar import progress_bar
 
 if TYPE_CHECKING:
     from .cache import Cache
@@ -117,7 +118,8 @@ class Driver:
         if self._cached and (problem := self._cached.recall(request)):
             problem = check_pins(problem, context)
         else:
-            problem = run_passes(request, context)
+            with progress_bar():
+                problem = run_passes(request, context)
             self._keep(problem, context)
             self._tried = context.compiler.tried
         try:
@@ -132,7 +134,8 @@ class Driver:
     def compile(self, plan: PlanData) -> CompiledProgram:
         """Compile a plan. If it had to change, the cache gets the plan that runs."""
         context = self.context(reuse=False)
-        program = context.build(plan)
+        with progress_bar():
+            program = context.build(plan)
         self._tried = {}
         if program.plan is not plan:
             self._keep(program.plan.problem, context)

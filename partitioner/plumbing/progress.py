@@ -14,6 +14,10 @@ def report(doing: str, done: int = 0, total: int = 0) -> None:
         listener(doing, done, total)
 
 
+def has_listener() -> bool:
+    return _listener.get() is not None
+
+
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
     """Send the reports of the enclosed work to `listener`."""
