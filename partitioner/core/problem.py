@@ -39,6 +39,8 @@ class Problem:
     """The pairs of a node and a rule that were tried and did not help, and so are not tried again."""
     original: Model | None = None
     """The model that `rewrites` were applied to. Without it, as in a loaded plan, they cannot be undone."""
+    loaded: bool = False
+    """The problem is that of a saved plan. Its devices are not asked again, so nothing more is rewritten."""
     bodies: Mapping[int, Mapping[str, Problem]] = field(default_factory=dict)
     """For each control-flow node that the host drives, the problem of each body."""
     preferred: Mapping[int, Decision] = field(default_factory=dict)

@@ -13,7 +13,7 @@ from .rewrite_log import without_rewrites
 
 def rewrite_late(problem: Problem, refused: Collection[str], context: Context) -> Problem:
     """Try the rules on nodes that a device turned out to refuse, to fail on, or to get wrong."""
-    if not refused:
+    if not refused or problem.loaded:
         return problem
     after = rewrite_refusals(problem, context, refused)
     return after if after.claims is problem.claims else choose_precision(after, context)

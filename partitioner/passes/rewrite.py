@@ -37,6 +37,8 @@ def rewrite_refusals(problem: Problem, context: Context, only: Collection[str] |
     before, scope = problem, None if only is None else set(only)
     while True:
         search = _Round(problem, context, scope)
+        if search.too_coarse:
+            problem = given_up(problem, search.too_coarse)
         if not search.new and not search.useless:
             break
         progress.report(f"Rewriting {count(len(search.new) or len(search.useless), 'node')}")
@@ -75,6 +77,7 @@ class _Round:
         self._maker = {part: each for each in problem.rewrites if each.rule for part in made[each.node]}
         self.new: list[Rewrite] = []
         self.useless: dict[Rewrite, str] = {}
+        self.too_coarse: dict[Rewrite, str] = {}
         graph, pins, first = problem.graph, pins_of(problem), problem.support.verdicts[0]
         for node in graph.placed:
             name = graph.names[node]
@@ -97,10 +100,12 @@ class _Round:
         unmet = maker and why_not_taken(problem, node, maker.for_devices)
         if maker and unmet:
             targets, needed = [problem.target(device) for device in maker.for_devices], maker.needed
+        coarse = len(self.too_coarse)
         if rewrite := next(self._candidates(node, targets), None):
             self.new.append(replace(rewrite, needed=needed))
         elif maker and unmet:
-            self.useless[maker] = unmet
+            hint = ", and the rule for that needs a tolerance=" if len(self.too_coarse) > coarse else ""
+            self.useless[maker] = unmet + hint
 
     def _candidates(self, node: int, targets: Sequence[Target]) -> Iterator[Rewrite]:
         """Yield the rewrites that are still to be tried on a node, each for the devices that may use it."""
@@ -113,9 +118,13 @@ class _Round:
         for offer in self._offers(node, targets):
             repeats = (offer.rule, graph.ops[node]) in [(each.rule, self._op(each)) for each in chain]
             allowed = tuple(t.name for t in targets if offer.bound <= self._limit(node, t))
-            if allowed and not repeats and (offer.node, offer.rule) not in problem.failed_rules:
+            if repeats or (offer.node, offer.rule) in problem.failed_rules:
+                continue
+            if allowed:
                 refusals = tuple((device, problem.verdicts(device)[node]) for device in allowed)
                 yield replace(offer, for_devices=allowed, refusals=refusals)
+            else:
+                self.too_coarse[offer] = f"its error of up to {offer.bound:.2g} needs a tolerance= above that"
 
     def _offers(self, node: int, targets: Sequence[Target]) -> Iterator[Rewrite]:
         graph = self._problem.graph

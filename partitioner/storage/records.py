@@ -164,6 +164,7 @@ def plan_of(
         },
         preferred=_decisions(kept.preferred, order),
         rewrites=tuple(Rewrite(name, (), needed=True) for name in kept.lowered),
+        loaded=True,
         forced_fp32=kept.held,
         budgets=kept.budgets,
         remarks=kept.remarks,

@@ -90,7 +90,7 @@ class SavedPlan:
         with manifest.reading(self._what):
             reader, options = (
                 storage(content.model_format),
-                Options(**msgspec.structs.asdict(content.options), rewrite=False),
+                Options(**msgspec.structs.asdict(content.options)),
             )
             targets = tuple(
                 real_if_present(target_of(each), content.model_format, backends) for each in content.devices
