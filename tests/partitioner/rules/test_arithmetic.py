@@ -74,6 +74,12 @@ def test_pow_as_mul_and_pow_as_sqrt(power):
         assert rewritten(rule, node("Pow(x, p)", "3,2", p=np.float32(other))) is None
 
 
+def test_pow_in_one_type():
+    for shape in ("30,3", "0,3"):
+        check_rule("pow_in_one_type", node("Pow(x, p)", shape, p=np.int64([-3, 0, 12])))
+    assert rewritten("pow_in_one_type", node("Pow(x, p)", p=np.int64(2**24 + 1))) is None
+
+
 @pytest.mark.parametrize("fmod", [0, 1])
 @pytest.mark.parametrize(
     ("dtype", "divisors"),

@@ -102,6 +102,15 @@ def pow_as_sqrt(g: Builder, x: Value, exponent: Value) -> Value:
     return root if power > 0 else 1 / root
 
 
+@rule("Pow")
+def pow_in_one_type(g: Builder, x: Value, exponent: Value) -> Value:
+    """Give a constant exponent the type of the base, if that type holds it exactly."""
+    require(x.dtype in ("float16", "float32", "float64") and exponent.dtype != x.dtype)
+    require((abs(exponent.content.astype(float)) <= largest(x)).all())
+    require((exponent.content.astype(x.dtype) == exponent.content).all(), "the exponent would be rounded")
+    return g.Pow(x, exponent.cast(x.dtype))
+
+
 @rule("Mod")
 def mod_as_div(g: Builder, x: Value, divisor: Value) -> Value:
     """Write the remainder of integers as what is left after a Div and a Mul."""

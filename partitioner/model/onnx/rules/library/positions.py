@@ -57,7 +57,9 @@ def one_hot_as_equal(g: Builder, indices: Value, depth: Value, values: Value) ->
     count, axis, rank = int(depth.content.item()), g.attributes["axis"], indices.rank + 1
     require(0 < count <= _LARGEST_DEPTH and -rank <= axis < rank)
     positions = np.arange(count).reshape(-1, *[1] * (rank - axis % rank - 1))
-    column = g.Unsqueeze(indices if indices.dtype == "int32" else indices.cast("int64"), axes=[axis % rank])
+    column = g.Unsqueeze(
+        indices.cast("int64" if indices.dtype.endswith("int64") else "int32"), axes=[axis % rank]
+    )
     hit = g.Equal(column, positions)
     if g.opset >= 11:  # From then on, a negative index counts from the end.
         hit = hit | g.Equal(column, positions - count)
