@@ -29,6 +29,13 @@ def _vector_spans_groups(conv: Node) -> bool:
     return each > 4 and each % math.gcd(shape[0], 4) != 0
 
 
+def _looks_beyond_half(comparison: Node) -> bool:
+    """Tell whether a Greater or Less with a constant is true only for numbers that float16 lacks."""
+    larger, smaller = map(comparison.constant, (0, 1) if comparison.op == "Greater" else (1, 0))
+    limits = ((smaller, 1), (larger, -1))
+    return any(c is not None and c.dtype.kind == "f" and (c * sign >= 65504).any() for c, sign in limits)
+
+
 ON_WEBGPU = (
     Defect(
         "batch_norm_training",
@@ -67,5 +74,28 @@ ON_QNN = (
         "QNN has only a fused GELU for this, which is off by up to 0.01",
         seen_in="2.7",
         coarse=True,
+    ),
+    Defect("exp_range", ["Exp"], "QNN's Exp gives arbitrary numbers below -88 and above 88", seen_in="2.7"),
+    Defect(
+        "softplus_range",
+        ["Softplus", "Mish"],
+        "QNN's Softplus and Mish are off by up to 0.02, and give arbitrary numbers below -88",
+        seen_in="2.7",
+    ),
+    Defect(
+        "log_softmax_range",
+        ["LogSoftmax"],
+        "QNN's LogSoftmax is wrong if elements lie far apart",
+        seen_in="2.7",
+    ),
+    Defect("reduce_l2_range", ["ReduceL2"], "QNN's ReduceL2 gives no result above 362", seen_in="2.7"),
+    Defect("mod_rounds", ["Mod"], "QNN's Mod rounds integers above 2048", seen_in="2.7", equal={"fmod": [0]}),
+    Defect("one_hot_negative", ["OneHot"], "QNN's OneHot ignores negative indices", seen_in="2.7"),
+    Defect(
+        "comparison_with_infinity",
+        ["Greater", "Less"],
+        "QNN takes a number beyond float16 for NaN, so this comparison is never true",
+        seen_in="2.7",
+        when=_looks_beyond_half,
     ),
 )
