@@ -128,6 +128,8 @@ class Builder:
         self.node: Node = model.graph.node(node)
         self.attributes = self.node.attributes
         self.opset = opsets(model.proto).get("", 1)
+        if self.node.op == "LayerNormalization":  # ONNX Runtime has it also before ONNX's schema does.
+            self.attributes = {"axis": -1, "epsilon": 1e-5, "stash_type": 1, **self.attributes}
         self.nodes: list[NodeProto] = []
 
     def __getattr__(self, op: str) -> Callable[..., Any]:
