@@ -1,0 +1,171 @@
+"""Surveys which of ONNX's op types a device runs, on the `onnx` package's node tests.
+
+    python -m tools.refused_ops [--device NAME] [--no-rewrite] [--tests N] [--tolerance X] [OP...]
+
+Each test is one standard node whose first input is float32, and whose other inputs are made constants. It
+counts only if ONNX Runtime passes it on the CPU. It is planned for the device and then `ORT:CPU`, in a capped
+child process. The exit code is 1 if any test is wrong or fails.
+"""
+
+import argparse
+import multiprocessing
+import os
+import resource
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+import onnx
+
+import partitioner
+import partitioner.frontends.api
+import runtime
+from partitioner.verify.error import relative_error
+from tools.conformance import CASES_PER_CHILD, MEMORY, SECONDS, cases
+
+SHAPED_BY_DATA = frozenset({"Compress", "NonMaxSuppression", "NonZero", "Range", "Unique"})
+"""The op types whose output shape depends on the content of their first input."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    whole: bool
+    """The device ran every node."""
+    fault: str = ""
+    """Says how the result was wrong, or why there was none."""
+    reason: str = ""
+    """Says why a node went to the CPU."""
+
+
+def tests_by_op(ops: Collection[str], most: int) -> dict[str, list[Any]]:
+    """Return the first tests that count for each of these op types, or for all types if none is named."""
+    found: dict[str, list[Any]] = {}
+    for case in cases():
+        graph, first = case.model.graph, case.data_sets[0][0][:1]
+        if len(graph.node) != 1 or "_expanded" in case.name or (ops and graph.node[0].op_type not in ops):
+            continue
+        plain = all(isinstance(a, np.ndarray | np.generic) for side in case.data_sets[0] for a in side)
+        if plain and not graph.node[0].domain and first and first[0].dtype == np.float32:
+            chosen = found.setdefault(graph.node[0].op_type, [])
+            if len(chosen) < most and _passes_unsplit(case):
+                chosen.append(case)
+    return {op: found[op] for op in sorted(found) if found[op]}
+
+
+def _passes_unsplit(case: Any) -> bool:
+    import onnxruntime
+
+    (inputs, expected), options = case.data_sets[0], onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    given = {value.name: np.asarray(a) for value, a in zip(case.model.graph.input, inputs, strict=True)}
+    try:
+        session = onnxruntime.InferenceSession(
+            case.model.SerializeToString(), options, ["CPUExecutionProvider"]
+        )
+        return relative_error(session.run(None, given), [np.asarray(each) for each in expected]) < 1e-3
+    except Exception:
+        return False
+
+
+def try_case(case: Any, flags: argparse.Namespace) -> Outcome:
+    model, (inputs, expected) = onnx.ModelProto(), case.data_sets[0]
+    model.CopyFrom(case.model)
+    for value, content in zip(model.graph.input[1:], inputs[1:], strict=True):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(content), value.name))
+    del model.graph.input[1:]
+    devices = list(dict.fromkeys([flags.device, "ORT:CPU"]))
+    compiled = partitioner.partition(model, devices, rewrite=flags.rewrite).compile()
+    got = compiled({model.graph.input[0].name: np.asarray(inputs[0])})[:]
+    error, plan = relative_error(got, [np.asarray(each) for each in expected]), compiled.plan
+    whole = all(subgraph.device == flags.device for part in plan.walk() for subgraph in part.subgraphs)
+    fault = "" if error <= flags.tolerance else f"the error is {error:.2g}"
+    return Outcome(whole, fault, "" if whole else str(plan).partition("Fell back")[2].partition("\n")[2])
+
+
+def _child(batch: Sequence[Any], flags: argparse.Namespace, pipe: Connection) -> None:
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY, resource.getrlimit(resource.RLIMIT_AS)[1]))
+    warnings.simplefilter("ignore")
+    for case in batch:
+        try:
+            pipe.send(try_case(case, flags))
+        except Exception as error:
+            pipe.send(Outcome(False, f"{type(error).__name__}: {error}"[:400]))
+    os._exit(0)
+
+
+def _in_one_child(batch: Sequence[Any], flags: argparse.Namespace) -> Iterator[Outcome]:
+    """Yield each case's outcome, up to the first that ends the child."""
+    ours, theirs = multiprocessing.Pipe(duplex=False)
+    child = multiprocessing.get_context("fork").Process(target=_child, args=(batch, flags, theirs))
+    child.start()
+    theirs.close()
+    try:
+        for _ in batch:
+            if not ours.poll(SECONDS):
+                yield Outcome(False, f"it did not end in {SECONDS} seconds")
+                return
+            yield ours.recv()
+    except EOFError:
+        yield Outcome(False, "the process crashed")
+    finally:
+        child.kill()
+        child.join()
+
+
+def outcomes(chosen: Sequence[Any], flags: argparse.Namespace) -> Iterator[Outcome]:
+    runtime.known_devices("ORT")  # Imported once, before the forks.
+    done = 0
+    while done < len(chosen):
+        for outcome in _in_one_child(chosen[done : done + CASES_PER_CHILD], flags):
+            done += 1
+            yield outcome
+
+
+def _report(op: str, found: dict[str, Outcome], why: bool) -> str:
+    """Print an op type's lines, and return whether all, some or none of its tests ran wholly and rightly."""
+    ran = sum(outcome.whole and not outcome.fault for outcome in found.values())
+    extent = "all" if ran == len(found) else "some" if ran else "none"
+    values = "NOT RIGHT" if any(outcome.fault for outcome in found.values()) else "right"
+    note = "  (its shape depends on data)" if op in SHAPED_BY_DATA else ""
+    print(f"{op:28}{extent:5}{ran:3} of {len(found):<3} {values}{note}", flush=True)
+    for name, outcome in found.items():
+        if words := outcome.fault or (why and outcome.reason):
+            print(f"    {name}: {' '.join(words.split())}", flush=True)
+    return extent
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("ops", nargs="*", metavar="OP", help="survey only these op types")
+    parser.add_argument("--device", default="ORT:QNN", metavar="NAME")
+    parser.add_argument("--no-rewrite", dest="rewrite", action="store_false")
+    parser.add_argument("--tests", type=int, default=4, metavar="N", help="the most tests for an op type")
+    parser.add_argument("--tolerance", type=float, default=1e-2, metavar="X", help="the largest right error")
+    parser.add_argument("--why", action="store_true", help="say why each node went to the CPU")
+    flags = parser.parse_args(arguments)
+    tests = tests_by_op(flags.ops, flags.tests)
+    for op in sorted({*flags.ops} - {*tests}):
+        print(f"{op} has no float32 test that ONNX Runtime passes.")
+    results = outcomes([case for each in tests.values() for case in each], flags)
+    totals: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}
+    faults = 0
+    for op, each in tests.items():
+        found = {case.name: next(results) for case in each}
+        totals[op in SHAPED_BY_DATA][_report(op, found, flags.why)] += 1
+        faults += sum(bool(outcome.fault) for outcome in found.values())
+    print(f"\nOp types of which all, some or none of the tests ran wholly and rightly on {flags.device}:")
+    for by_data, label in ((False, "With static shapes"), (True, "With shapes that depend on data")):
+        if number := (counts := totals[by_data]).total():
+            share = f"all {counts['all']} of {number} ({counts['all'] / number:.1%})"
+            print(f"  {label}: {share}, some {counts['some']}, none {counts['none']}")
+    print(f"Tests that were wrong or failed: {faults} of {sum(map(len, tests.values()))}")
+    return int(faults > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
