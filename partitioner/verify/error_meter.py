@@ -102,7 +102,7 @@ class ErrorMeter:
         for name in (name for name in before.graph.names if name in rewrites):
             read, written = map(before.graph.names_of, before.graph.boundary([before.graph.node_ids[name]]))
             values = dict(zip(read + written, before.run(sample, read + written), strict=True))
-            given = {name: values[name] for name in read if name in plan.graph.value_ids}
+            given = {**sample, **{name: values[name] for name in read if name in plan.graph.value_ids}}
             written = tuple(name for name in written if name in plan.graph.value_ids)
             if relative_error(after.run(given, written), [values[name] for name in written]) > ROUNDING:
                 found.append(rewrites[name])
