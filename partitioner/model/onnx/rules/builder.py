@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from ..infer import Inference, schema_of
 from ..types import dtype_code
 from ..value_info import ValueInfo
 from ..weights import tensor_array
+from .intervals import Interval, find_intervals
 
 REVERSIBLE = "A Cast of the output gives back the input."
 
@@ -118,6 +119,11 @@ class Surroundings:
     infos: Mapping[str, ValueInfo]
     inference: Inference
 
+    @cached_property
+    def intervals(self) -> Mapping[str, Interval]:
+        """For each value, by name, two numbers that all of its elements lie between."""
+        return find_intervals(self.graph, self.infos)
+
 
 class Builder:
     """Collects the nodes that replace one node. `g.Relu(x)` is short for `g.op("Relu", x)`."""
@@ -136,6 +142,12 @@ class Builder:
         if not op[0].isupper():
             raise AttributeError(op)
         return partial(self.op, op)
+
+    @property
+    def made_by_a_rule(self) -> bool:
+        """Whether the node is itself part of a replacement."""
+        parent = self.model.graph.outcomes.get(self.node.name.rpartition("/")[0])
+        return parent is not None and parent.kind == "rewritten"
 
     def wants(self, output: int) -> bool:
         """Tell whether the node has its optional output at this position."""
