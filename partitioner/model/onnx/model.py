@@ -84,6 +84,15 @@ class OnnxModel:
         return self._rewriter.offers(node)
 
     def apply(self, rewrites: Sequence[Rewrite]) -> "OnnxModel":
+        """Apply the rewrites, and remove the detours between the replacements of neighbours."""
+        if (after := self._applied(rewrites)) is self or not any(each.rule for each in rewrites):
+            return after
+        from .rules.clean_up import clean_up
+
+        changed = clean_up(after.proto.graph, after.infos, after.provenance)
+        return self.folded(after.proto, after.provenance) if changed else after
+
+    def _applied(self, rewrites: Sequence[Rewrite]) -> "OnnxModel":
         """Apply the rewrites whose nodes are there, and then those of the nodes that these made."""
         ready = {each.node: each for each in rewrites if each.node in self.graph.node_ids}
         if not ready:
@@ -94,7 +103,7 @@ class OnnxModel:
         after = self.folded(proto, provenance, lambda name: name in ready and name not in ruled)
         for name in ruled:
             self._rewriter.check_outputs(name, after.infos, provenance)
-        return after.apply([each for each in rewrites if each.node not in ready])
+        return after._applied([each for each in rewrites if each.node not in ready])
 
     def _graph(self) -> Graph:
         top, nodes = self.proto.graph, self.nodes

@@ -23,7 +23,7 @@ def gather_elements_as_gather(g: Builder, data: Value, indices: Value) -> Value:
     """Flatten the data, and gather the elements that constant indices point to."""
     given = indices.content
     require(given.ndim == data.rank > 0)
-    coordinates = list(np.indices(given.shape, sparse=True))
+    coordinates: list[np.ndarray] = list(np.indices(given.shape, sparse=True))
     coordinates[g.attributes.get("axis", 0)] = given
     return _picked(g, data, coordinates)
 
