@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from .backend import Rule
     from .core.device import Device
     from .devices import available_devices
+    from .frontends.adapt import adapt
     from .frontends.api import load, partition
     from .frontends.branches import find_branches, has_branching
     from .frontends.hetero import AsyncInferQueue, Core, compile_model
@@ -42,6 +43,7 @@ _HOMES = {
     "backend": ["Rule"],
     "core.device": ["Device"],
     "devices": ["available_devices"],
+    "frontends.adapt": ["adapt"],
     "frontends.api": ["load", "partition"],
     "frontends.branches": ["find_branches", "has_branching"],
     "frontends.hetero": ["AsyncInferQueue", "Core", "compile_model"],
@@ -72,6 +74,7 @@ __all__ = [
     "RunError",
     "SavedPlanError",
     "UnsupportedError",
+    "adapt",
     "available_devices",
     "backend",
     "compile_model",

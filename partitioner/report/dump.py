@@ -12,12 +12,9 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from affinity import Cause, Decision
-from affinity.assign import supporting_devices
-
 from ..compile.extractor import SubmodelExtractor
 from ..core.errors import OptionError, PartitionerError
-from ..core.plan import Placement, PlanData
+from ..core.plan import PlanData
 from ..driver import Driver
 from ..model.generated_inputs import full_sample
 from ..plumbing import progress
@@ -30,6 +27,7 @@ from .findings import Findings
 from .fixes import fixes
 from .page import report_html
 from .trace import subgraph_seconds
+from .unsolved import unsolved
 from .verification import verify
 
 _SUBMODEL = re.compile(r"subgraph-\d+\.(onnx|onnx\.data|xml|bin)")
@@ -86,34 +84,10 @@ def _write_submodels(findings: Findings, folder: Path) -> dict[int, str]:
 
 def dump_next(folder: str, plan: PlanData | None, driver: Driver, failure: PartitionerError | None) -> None:
     """Dump a process's first model into `folder`, and later ones into `folder/2`, `folder/3` and so on."""
-    plan = plan or _unsolved(failure and failure.problem)
+    plan = plan or unsolved(failure and failure.problem)
     known = _folders.setdefault(plan.problem.original or plan.model, {}) if plan.problem else {}
     if folder not in known:
         number = next(_numbers[folder])
         known[folder] = Path(folder) if number == 1 else Path(folder, str(number))
     found = examine(plan, driver, None, known[folder]) if plan.problem else Findings(plan)
     write_findings(replace(found, failure=failure), known[folder])
-
-
-def _unsolved(problem: Any) -> PlanData:
-    """Return a plan without steps for a failed problem. It has the verdicts if planning came that far."""
-    blank = PlanData((), (), {}, (), (), {}, {}, {}, {}, (), "fewest", "priority", 0, (), {}, problem)
-    if problem is None:
-        return blank
-    graph, by_device, placements = problem.graph, problem.support.verdicts, {}
-    for node in graph.placed:
-        able = supporting_devices(by_device, [node])
-        decision = Decision(problem.targets[able[0]].name if able else "", Cause.SUPPORT, "planning failed")
-        verdicts = tuple(on_device[node] for on_device in by_device)
-        placements[graph.names[node]] = Placement(graph.ops[node], graph.origins[node], decision, verdicts)
-    inputs, outputs = graph.names_of(graph.inputs), graph.names_of(graph.outputs)
-    return replace(
-        blank,
-        devices=tuple(target.planned() for target in problem.targets),
-        missing=problem.missing,
-        inputs=inputs,
-        outputs=outputs,
-        types={name: graph.types[graph.value_ids[name]] for name in (*inputs, *outputs)},
-        placements=placements,
-        outcomes=graph.outcomes,
-    )

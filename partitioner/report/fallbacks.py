@@ -75,12 +75,13 @@ def remark_on(plan: PlanData, node: str) -> str:
 
 
 def why_idle(plan: PlanData, device: str) -> str:
-    """Explain why a device got no node."""
+    """Explain why a device got no node. A rewritten node counts once."""
     refusals: Counter[str] = Counter()
     winners: Counter[tuple[str, str]] = Counter()
+    rewrites = Rewrites(plan)
     for part in plan.walk():
         rank = [other.name for other in part.devices].index(device)
-        for placement in part.placements.values():
+        for placement in {rewrites.source(name): each for name, each in part.placements.items()}.values():
             verdict, decision = placement.verdicts[rank], placement.decision
             if _rank(part, placement) < rank:
                 winners[decision.device, ""] += 1

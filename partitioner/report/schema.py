@@ -1,6 +1,7 @@
-"""Defines version 1 of the dump's JSON, independently of the reports' classes. docs/formats.md explains it.
+"""Defines version 1 of the dump's JSON and of the list that `adapt` writes. docs/formats.md explains both.
 
-A later release may add a field. It never renames or removes one without a new version.
+They are independent of the reports' classes. A later release may add a field. It never renames or removes
+one without a new version.
 """
 
 from __future__ import annotations
@@ -181,3 +182,30 @@ class Dump(Struct):
     fixes: list[Fix] | None
     verification: Verification | None
     rewritten: dict[str, Rewritten] = {}
+
+
+class Change(Struct):
+    op: str
+    rule: str
+    bound: float
+    devices: list[str]
+    nodes: list[str]
+
+
+class Blocking(Struct):
+    op: str
+    device: str
+    cause: str
+    reason: str
+    remark: str
+    nodes: list[str]
+
+
+class Adaptation(Struct):
+    devices: list[str]
+    changed: list[Change]
+    control_flow: dict[str, str]
+    blocking: list[Blocking]
+    notes: list[str]
+    earlier: Adaptation | None = None
+    version: int = VERSION

@@ -9,7 +9,7 @@ import typer
 
 from ...core.errors import PartitionerError
 from ...version import VERSION
-from . import bench, branches, convert, devices, dump, explain, lower, plan, run, verify
+from . import adapt, bench, branches, convert, devices, dump, explain, lower, plan, run, verify
 from .exits import Exit, exit_for
 from .terminal import complain, plain_output
 
@@ -21,6 +21,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "verify": verify.command,
     "dump": dump.command,
     "bench": bench.command,
+    "adapt": adapt.command,
     "branches": branches.command,
     "lower": lower.command,
     "convert": convert.command,

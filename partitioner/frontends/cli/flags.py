@@ -139,6 +139,16 @@ def check_output(path: Path, model: Path) -> None:
         raise OptionError(f"Cannot write {str(path)!r}, which is a folder or the model. Name a new file.")
 
 
+def check_weights_are_safe(path: Path, model: Path) -> None:
+    """Raise if a model written to `path`, or its weights beside it, would replace a file of `model`."""
+    from ...model.onnx.export import files_of
+
+    if lost := {path.resolve(), path.with_name(f"{path.name}.data").resolve()} & files_of(model):
+        raise OptionError(
+            f"Writing {str(path)!r} would replace {min(lost).name!r}, a file of the model. Name another."
+        )
+
+
 def as_it_runs(plan: Plan) -> Plan:
     """Return the plan after any fallback at compile time, or unchanged if this machine lacks a device."""
     try:

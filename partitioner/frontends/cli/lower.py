@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .flags import Constants, Shapes, check_output
+from .flags import Constants, Shapes, check_output, check_weights_are_safe
 from .terminal import say
 from .values import parse_constants, parse_shapes
 
@@ -27,6 +27,7 @@ def command(
     output = output or Path(f"{model.stem}.lowered.onnx")
     check_output(output, model)
     rewritten = lowered(model, parse_shapes(shape), parse_constants(constant))
+    check_weights_are_safe(output, model)
     save_model(rewritten.proto, output)
     graph = rewritten.graph
     for name, outcome in graph.outcomes.items():

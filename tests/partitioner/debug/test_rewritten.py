@@ -9,7 +9,7 @@ import partitioner
 from partitioner import Device, Rule
 from tests.oracle import B, cache_of, floats, parse
 
-NPU = Device("NPU", "ORT:CPU", exclude_ops=["Softsign", "Abs", "Det"])
+NPU = Device("NPU", "ORT:CPU", exclude_ops=["Softsign", "Abs", "NonZero"])
 RULES = [
     Rule(
         "softsign",
@@ -19,8 +19,8 @@ RULES = [
     Rule("root", "Abs", "(x) => (y) { s = Mul(x, x) y = Sqrt(s) }", bound=3e-8),
 ]
 MODEL = parse(
-    """g (float[2,2] x) => (float y) {
-        r = Relu(x) first = Softsign(r) second = Softsign(first) call = local.f(second) y = Det(call) }
+    """g (float[2,2] x) => (int64[2,k] y) {
+        r = Relu(x) first = Softsign(r) second = Softsign(first) call = local.f(second) y = NonZero(call) }
     <domain: "local", opset_import: ["": 21]> f (x) => (y) { [soft] y = Softsign(x) }"""
 )
 
@@ -83,7 +83,7 @@ def test_the_dump_has_the_chain_at_the_users_node(plan, tmp_path):
         "Mul",
         "Sqrt",
     ]
-    assert [each["label"] for each in found["blockers"]] == ["Det"] and "error at most 3e-08" in page
+    assert [each["label"] for each in found["blockers"]] == ["NonZero"] and "error at most 3e-08" in page
 
 
 def test_the_summary_leaves_out_no_rule_that_has_a_bound():
@@ -124,7 +124,7 @@ def test_the_pin_for_a_wrong_part_names_the_users_node_and_helps(fake):
 
 
 def test_a_blocker_says_why_no_rule_helped(tmp_path):
-    rule = Rule("useless", "Det", "(x) => (y) { y = Det(x) }")
+    rule = Rule("useless", "NonZero", "(x) => (y) { y = NonZero(x) }")
     page = partitioner.partition(MODEL, [NPU, B], rules=[*RULES, rule]).dump(tmp_path).read_text()
     (blocker,) = json.loads((tmp_path / "dump.json").read_text())["blockers"]
     assert "not rewritten by the rule 'useless'" in blocker["remark"]
