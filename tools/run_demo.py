@@ -55,10 +55,13 @@ def main() -> int:
     first = real[0] if real else "example:edge-npu"
     print(f"Splitting {name} across {first}{'' if real else ', which is emulated,'} and the CPU.\n")
     shapes = {key: value.shape for key, value in inputs.items()}
+    before = partitioner.partition(model, [first, "CPU"], shapes=shapes, rewrite=False)
     compiled = partitioner.partition(model, [first, "CPU"], shapes=shapes).compile()
     expected = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"]).run(None, inputs)
     error = relative_error(compiled(inputs)[:], expected)
-    print(f"{compiled.plan}\n\nError against the unsplit model: {error:.2g}")
+    print(f"{compiled.plan}\n")
+    print(f"Subgraphs: {len(before.subgraphs)} without rewriting, {len(compiled.plan.subgraphs)} with it.")
+    print(f"Error against the unsplit model: {error:.2g}")
     return int(error > 2e-2)
 
 

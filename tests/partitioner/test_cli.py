@@ -47,8 +47,8 @@ def test_devices(run):
 
 
 def test_plan(run):
-    assert "no conversion rule for Det" in run("plan m.onnx -d gpu,cpu")
-    found = json.loads(run("plan m.onnx -d CPU --pin op:Tanh=ORT:CPU --shape x=3,2,2 --json"))
+    assert "no conversion rule for Det" in run("plan m.onnx -d gpu,cpu --no-rewrite")
+    found = json.loads(run("plan m.onnx -d CPU --pin op:Tanh=ORT:CPU --shape x=3,2,2 --json --no-rewrite"))
     assert [each["nodes"] for each in found["subgraphs"]] == [["a"], ["d", "y"]] and found["transfers"][0][
         "bytes"
     ] == 48
@@ -63,7 +63,7 @@ def test_run_a_model_or_a_saved_plan(run, flag):
 
 
 def test_run_on_generated_inputs_with_a_trace(run, tmp_path):
-    assert "generated inputs" in run("run m.onnx --repeat 2 --trace trace.json")
+    assert "generated inputs" in run("run m.onnx --repeat 2 --trace trace.json --no-rewrite")
     events = [e for e in json.loads((tmp_path / "trace.json").read_text())["traceEvents"] if e["ph"] == "X"]
     assert [event["cat"] for event in events[:7]] == ["transfer", "subgraph"] * 3 + ["transfer"] and len(
         events
@@ -71,17 +71,25 @@ def test_run_on_generated_inputs_with_a_trace(run, tmp_path):
 
 
 def test_explain_dump_verify_and_bench(run, tmp_path):
-    assert "OV:CPU   refuses" in run("explain m.onnx d")
-    assert "Det, 1 node on OV:CPU: 3 subgraphs would become 1" in run("explain m.onnx")
+    assert "OV:CPU   refuses" in run("explain m.onnx d --no-rewrite")
+    assert "Det, 1 node on OV:CPU: 3 subgraphs would become 1" in run("explain m.onnx --no-rewrite")
     run("dump m.onnx here --run")
-    run("dump m.onnx -o failed -d OV:CPU", 5)
+    run("dump m.onnx -o failed -d OV:CPU --no-rewrite", 5)
     assert (tmp_path / "here" / "report.html").exists() and (tmp_path / "failed" / "report.html").exists()
     assert run("verify m.onnx -i in.npz").startswith("OK")
     assert "MISMATCH" in run(
         "verify m.onnx -i in.npz -d ORT:CPU --precision ORT:CPU=fp16 --tolerance 1e-7", 1
     )
     assert (tmp_path / "culprit" / "culprit.onnx").exists()
-    assert "OV:CPU cannot run it alone" in run("bench m.onnx")
+    assert "OV:CPU cannot run it alone" in run("bench m.onnx --no-rewrite")
+
+
+def test_rules_apply_unless_they_are_turned_off(run):
+    assert "Rewritten for OV:CPU" in run("plan m.onnx --save saved") and "was rewritten" in run(
+        "explain saved d"
+    )
+    assert run("plan m.onnx --no-rewrite").startswith("3 nodes in 3 subgraphs")
+    assert "Drop --no-rewrite" in run("plan saved --no-rewrite", 2)
 
 
 def test_tolerance_flags(run):
@@ -102,7 +110,7 @@ def test_branches_lower_and_convert(run):
         ("plan x.npy", 3, "no ONNX model"),
         ("run .", 3, "not a saved plan"),
         ("plan m.onnx -d TPU", 4, "Unknown device"),
-        ("plan m.onnx -d OV:CPU", 5, "Add ORT:CPU"),
+        ("plan m.onnx -d OV:CPU --no-rewrite", 5, "Add ORT:CPU"),
         ("plan m.onnx -d ORT:CPU --memory ORT:CPU=1", 5, "does not fit"),
         ("plan m.onnx --pin nope=CPU", 2, "matches no node"),
         ("plan m.onnx --pin nope", 2, "needs a name"),
@@ -113,6 +121,8 @@ def test_branches_lower_and_convert(run):
         ("run m.onnx -o m.onnx", 2, "Cannot write"),
         ("explain m.onnx dd", 2, "Did you mean 'd'"),
         ("convert m.onnx -o m.onnx", 2, "would replace"),
+        ("adapt m.onnx", 2, "Name the device"),
+        ("adapt m.xml -d CPU", 3, "Only ONNX models"),
         ("plan m.onnx --save .", 3, "not a saved plan"),
     ],
 )

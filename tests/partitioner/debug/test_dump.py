@@ -115,7 +115,9 @@ def test_the_variable_dumps_each_plan_and_each_failure(fake, tmp_path, monkeypat
     monkeypatch.setenv("PARTITIONER_DUMP", str(tmp_path))
     partitioner.partition(layers(1, 4)[0], [A]).compile()
     with pytest.raises(partitioner.UnsupportedError):
-        partitioner.partition(parse("g (float[2,2] x) => (float y) { a = Relu(x) y = Det(a) }"), ["OV:CPU"])
+        partitioner.partition(
+            parse("g (float[2,2] x) => (float y) { a = Relu(x) y = Det(a) }"), ["OV:CPU"], rewrite=False
+        )
     with pytest.raises(partitioner.CompileError):
         partitioner.partition(layers(1, 4)[0], [fake("F", refuse)]).compile()
     with pytest.raises(partitioner.ModelError):
@@ -132,7 +134,9 @@ def test_the_variable_dumps_each_plan_and_each_failure(fake, tmp_path, monkeypat
 
 
 def test_hostile_names_stay_text_and_stay_in_the_folder(tmp_path):
-    plan = partitioner.partition(hostile_model(), [Device('<b>&"A', "ORT:CPU", exclude_ops=["Neg"]), B])
+    plan = partitioner.partition(
+        hostile_model(), [Device('<b>&"A', "ORT:CPU", exclude_ops=["Neg"]), B], rewrite=False
+    )
     folder = tmp_path / "a" / "b" / "dump"
     plan.dump(folder, {HOSTILE[0] + "/in": floats(4)})
     plan.save(folder / "plan")

@@ -98,17 +98,17 @@ def test_the_summary_leaves_out_no_rule_that_has_a_bound():
 
 
 def test_many_parts_that_miss_the_first_device_are_told_briefly_and_under_the_users_op():
-    steps = " ".join(f"v{at + 1} = Neg(v{at})" for at in range(200))
+    steps = " ".join(f"v{at + 1} = Sin(v{at})" for at in range(200))
     rule = Rule("long", "Relu", f"(v0) => (y) {{ {steps} y = Max(v200, v200) }}")
     first, second = (
-        Device("F", "ORT:CPU", exclude_ops=["Relu", "Neg"]),
+        Device("F", "ORT:CPU", only_ops=["Abs", "Max"]),
         Device("S", "ORT:CPU", exclude_ops=["Relu"]),
     )
     model = parse("g (float[2] x) => (float[2] y) { a = Abs(x) y = Relu(a) }")
     plan = partitioner.partition(model, [first, second], rules=[rule])
     told = plan.explain("y").splitlines()
-    assert len(told) == 5 and "200  Neg on S  F refuses (profile): the profile excludes Neg" in told[-1]
-    assert "200  Neg in Relu" in str(plan) and str(plan).count("50.0%") == 2
+    assert len(told) == 5 and "200  Sin on S  F refuses (profile): the profile does not list Sin" in told[-1]
+    assert "200  Sin in Relu" in str(plan) and str(plan).count("50.0%") == 2
 
 
 def test_the_pin_for_a_wrong_part_names_the_users_node_and_helps(fake):
