@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from affinity import Verdict
 from affinity.graph import Graph, NodeOutcome
@@ -13,6 +13,8 @@ from runtime import Port, Submodel
 
 UNSET = "/unset"
 """The suffix that names a variable's flag, which tells whether the variable is still to be initialised."""
+WHOLE_MODEL = ""
+"""Stands in place of a node's name in the rewrite that changes the opset."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Rewrite:
     """The rule's bare name, if it is a user's or a backend's."""
     refusals: tuple[tuple[str, Verdict], ...] = field(default=(), compare=False)
     """Each of `for_devices` with its verdict on the node as it was, which explanations show."""
+    opset: int | None = None
+    """The opset that the whole model moves to, after the rewrites before this one and before the others."""
 
 
 @dataclass
@@ -147,6 +151,23 @@ class Model(Protocol):
 
     def write(self, submodel: Submodel, stem: Path) -> Path:
         """Write a submodel as an ordinary model file at `stem` plus the format's suffix. Return that path."""
+
+
+@runtime_checkable
+class ModelWithOpset(Model, Protocol):
+    """A model whose ops have versions, as those of ONNX do. `apply` can move it to another opset."""
+
+    opset: int
+    """The version of the standard ops, or 0 if the model uses none."""
+
+    def versions(self, node: int, one: int, other: int) -> list[int]:
+        """Return the opsets between two others that brought a new version of an op in this node."""
+
+    def obstacles(self, opset: int) -> list[int]:
+        """Return the nodes that would not keep their exact meaning in another opset."""
+
+    def excerpt(self, nodes: Sequence[int], opset: int) -> Model | None:
+        """Return a model, in another opset, of those of `nodes` that are no obstacles, if there are any."""
 
 
 def ports(graph: Graph, values: Sequence[int]) -> tuple[Port, ...]:

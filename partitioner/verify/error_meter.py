@@ -142,17 +142,27 @@ class ErrorMeter:
 def _without_rules(problem: Problem) -> Model:
     """Return the model as it was before the rules changed it, so that a wrong rule shows as an error.
 
-    A node that the reference cannot run, such as a vendor's own op, stays rewritten.
+    A node that the reference cannot run, such as a vendor's own op, stays rewritten. The model has its own
+    opset again, unless the reference cannot run that.
     """
     ruled = {rewrite.node for rewrite in problem.rewrites if rewrite.rule}
-    if problem.original is None or not ruled:
+    change = next((at for at, rewrite in enumerate(problem.rewrites) if rewrite.opset), None)
+    if problem.original is None or (not ruled and change is None):
         return problem.model
-    model = problem.original.apply([rewrite for rewrite in problem.rewrites if rewrite.node not in ruled])
-    nodes = [node for node in model.graph.placed if model.graph.names[node] in ruled]
+    model = problem.original.apply([each for each in problem.rewrites if not each.rule and not each.opset])
+    nodes = [node for node in model.graph.placed if change is not None or model.graph.names[node] in ruled]
+    unknown = _unknown(model, nodes)
+    if change is not None and unknown:
+        model = problem.original.apply(problem.rewrites[: change + 1])
+        unknown = _unknown(model, [node for node in model.graph.placed if model.graph.names[node] in ruled])
+    return model.apply([rewrite for rewrite in problem.rewrites if rewrite.node in unknown])
+
+
+def _unknown(model: Model, nodes: Sequence[int]) -> set[str]:
+    """Return the names of those of `nodes` that the reference cannot run."""
     query = BackendQuery(model, _REFERENCE, reference_backend(model.format), {})
     answers = zip(nodes, query.ask([(node,) for node in nodes]), strict=True)
-    unknown = {model.graph.names[node] for node, refusal in answers if refusal is not None}
-    return model.apply([rewrite for rewrite in problem.rewrites if rewrite.node in unknown])
+    return {model.graph.names[node] for node, refusal in answers if refusal is not None}
 
 
 def _as_declared(graph: Graph, name: str, value: Any) -> Any:
