@@ -22,6 +22,7 @@ from .passes.ask import ask_devices, ask_whole_first, check_pins
 from .passes.context import Context, Pass
 from .passes.control_flow import lower_ifs, split_bodies
 from .passes.objectives.place import place_for_objective
+from .passes.opset import choose_opset
 from .passes.precision import choose_precision
 from .passes.rewrite import rewrite_refusals
 from .passes.tolerance import meet_tolerance, recheck_tolerance
@@ -56,6 +57,7 @@ PASSES: tuple[Pass, ...] = (
     check_pins,
     ask_whole_first,
     ask_devices,
+    choose_opset,
     rewrite_refusals,
     lower_ifs,
     split_bodies,

@@ -23,11 +23,13 @@ from runtime.onnx_model import (
 )
 
 from ...core.errors import ModelError
-from ...core.model import Provenance, Rewrite, ports
+from ...core.model import WHOLE_MODEL, Provenance, Rewrite, ports
 from ...plumbing.files import digest, file_digest
 from .control_flow.rewrite import rewrite_control_flow
 from .fix_inputs import fix_inputs
 from .infer import MAX_FOLDED_BYTES, Inference, schema_of
+from .opsets.convert import Converter
+from .opsets.versions import versions_between
 from .propagate import propagate
 from .save import save_model
 from .types import type_proto, value_info
@@ -53,6 +55,7 @@ class OnnxModel:
         self.proto, self.infos, self.provenance, self.name = proto, infos, provenance, proto.graph.name
         self.nodes: list[NodeProto] = list(proto.graph.node)
         self._opsets = opsets(proto)
+        self.opset = self._opsets.get("", 0)
         self._weights = {tensor.name: tensor for tensor in proto.graph.initializer}
         self._digests: dict[Hashable, str] = {}
         self._weight_digests: dict[str, str] = {}
@@ -85,7 +88,12 @@ class OnnxModel:
 
     def apply(self, rewrites: Sequence[Rewrite]) -> "OnnxModel":
         """Apply the rewrites, and remove the detours between the replacements of neighbours."""
-        if (after := self._applied(rewrites)) is self or not any(each.rule for each in rewrites):
+        if change := next((each for each in rewrites if each.opset), None):
+            at = rewrites.index(change)
+            after = self._applied(rewrites[:at])._in_opset(change.opset or 0)._applied(rewrites[at + 1 :])
+        else:
+            after = self._applied(rewrites)
+        if after is self or not any(each.rule for each in rewrites):
             return after
         from .rules.clean_up import clean_up
 
@@ -104,6 +112,31 @@ class OnnxModel:
         for name in ruled:
             self._rewriter.check_outputs(name, after.infos, provenance)
         return after._applied([each for each in rewrites if each.node not in ready])
+
+    def versions(self, node: int, one: int, other: int) -> list[int]:
+        ops = {inner.op_type for inner in all_nodes([self.nodes[node]]) if not inner.domain}
+        return sorted({version for op in ops for version in versions_between(op, one, other)})
+
+    def obstacles(self, opset: int) -> list[int]:
+        return Converter(self.proto, self.infos, opset).obstacles()
+
+    def excerpt(self, nodes: Sequence[int], opset: int) -> "OnnxModel | None":
+        while nodes:
+            part = self.folded(self.cut(nodes, *self.graph.boundary(nodes)).model, Provenance())
+            if not (blocked := {part.graph.names[node] for node in part.obstacles(opset)}):
+                return part._in_opset(opset)
+            needs = ((node, [node, *self.graph.copies_for([node])]) for node in nodes)
+            nodes = [node for node, own in needs if blocked.isdisjoint(self.graph.names[n] for n in own)]
+        return None
+
+    def _in_opset(self, opset: int) -> "OnnxModel":
+        """Return the model in another opset, or as it is if a node stands in the way."""
+        if (converter := Converter(self.proto, self.infos, opset)).obstacles():
+            return self
+        proto, provenance = private_copy(self.proto), self.provenance.copy()
+        converter.convert(proto)
+        provenance.made[WHOLE_MODEL] = []
+        return self.folded(proto, provenance)
 
     def _graph(self) -> Graph:
         top, nodes = self.proto.graph, self.nodes

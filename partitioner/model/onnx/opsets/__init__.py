@@ -1,0 +1,1 @@
+"""Moves a model to another opset, where every node keeps its exact meaning."""
