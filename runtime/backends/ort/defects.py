@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from onnx import defs
+
 from affinity.defects import Defect
 from affinity.graph import Node
 
@@ -34,6 +36,18 @@ def _looks_beyond_half(comparison: Node) -> bool:
     larger, smaller = map(comparison.constant, (0, 1) if comparison.op == "Greater" else (1, 0))
     limits = ((smaller, 1), (larger, -1))
     return any(c is not None and c.dtype.kind == "f" and (c * sign >= 65504).any() for c, sign in limits)
+
+
+def _has_empty_tensor(node: Node) -> bool:
+    """Tell whether a node writes an empty tensor, or reads one that is no constant."""
+    computed = (known for at, known in enumerate(node.inputs) if known and not node.is_constant(at))
+    return any(known and 0 in (known.shape or ()) for known in (*computed, *node.outputs))
+
+
+def _has_stacked_indices(gather: Node) -> bool:
+    """Tell whether the indices of a Gather are more than one matrix."""
+    indices = gather.inputs[1]
+    return any(size != 1 for size in ((indices and indices.shape) or ())[:-2])
 
 
 ON_WEBGPU = (
@@ -97,5 +111,27 @@ ON_QNN = (
         "QNN takes a number beyond float16 for NaN, so this comparison is never true",
         seen_in="2.7",
         when=_looks_beyond_half,
+    ),
+    Defect(
+        "empty_tensor",
+        sorted({schema.name for schema in defs.get_all_schemas()}),
+        "QNN's compiler kills the process on an empty tensor",
+        seen_in="2.7",
+        when=_has_empty_tensor,
+    ),
+    Defect(
+        "computed_negative_indices",
+        ["GatherElements", "ScatterElements", "ScatterND"],
+        "QNN misreads indices that are computed at run time, if they are negative",
+        seen_in="2.7",
+        run_time_input=1,
+    ),
+    Defect(
+        "gather_stacked_indices",
+        ["Gather"],
+        "QNN can mix up a Gather's computed indices if they have rank 3 or more",
+        seen_in="2.7",
+        run_time_input=1,
+        when=_has_stacked_indices,
     ),
 )

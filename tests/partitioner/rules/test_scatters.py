@@ -33,9 +33,26 @@ def test_the_old_scatter(indices):
 @pytest.mark.parametrize(
     ("indices", "updates"), [([[1], [-1], [1]], (3, 4, 2)), ([[[0, 3], [2, -4]]], (1, 2, 2))]
 )
-def test_scatter_nd_as_gather(indices, updates, reduction):
+def test_scatter_nd(indices, updates, reduction):
     inputs = [(3, 4, 2), np.int64(indices), updates]
     check_node("scatter_nd_as_gather", "ScatterND", inputs, trials=trials(reduction), reduction=reduction)
+    inputs[1] = [inputs[1]]
+    check_node("scatter_nd_as_search", "ScatterND", inputs, trials=trials(reduction), reduction=reduction)
+
+
+@pytest.mark.parametrize(("axis", "opset"), [(0, 11), (1, 13), (-1, 21)])
+def test_gather_elements_as_flat_gather(axis, opset):
+    indices = np.random.default_rng(0).integers(-3, 3, (2, 4, 3))
+    check_node(
+        "gather_elements_as_flat_gather", "GatherElements", [(3, 5, 4), [indices]], opset=opset, axis=axis
+    )
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+@pytest.mark.parametrize("shape", [(2, 4, 3), (2, 0, 1, 3)])
+def test_gather_with_flat_indices(axis, shape):
+    indices = np.random.default_rng(0).integers(-3, 3, shape)
+    check_node("gather_with_flat_indices", "Gather", [(3, 5), [indices]], axis=axis)
 
 
 def test_an_index_out_of_range_is_left_for_the_runtime_to_report():

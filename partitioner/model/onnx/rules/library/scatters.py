@@ -1,4 +1,4 @@
-"""Holds the rules for the ops that write updates into a copy of a tensor."""
+"""Holds the rules for the ops that write updates into a copy of a tensor, and for computed gathers."""
 
 import math
 
@@ -11,6 +11,8 @@ from . import heads
 _MOST_PLACES = 2**20
 """The most elements in the tables of indices that one rule makes."""
 _MOST_STEPS = 64
+_EXACT_IN_HALF = 2048
+"""Half precision holds every whole number up to this one."""
 _COMBINE = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 
 
@@ -70,14 +72,69 @@ def scatter_elements_as_where(g: Builder, data: Value, indices: Value, updates: 
     require(all(indices.size(at) == data.size(at) for at in range(data.rank) if at != axis))
     require(indices.size(axis) <= _MOST_STEPS and 0 < (size := data.size(axis)) <= _MOST_PLACES)
     require(reduction == "none" or reduction in _COMBINE)
-    indices = indices.cast("int32")
-    indices = g.Where(indices < 0, indices + size, indices)
+    indices = _from_front(g, indices, size)
     places = g.constant(np.arange(size).reshape(-1, *[1] * (data.rank - axis - 1)), "int32")
     for at in range(indices.size(axis)):
         new = heads.part(g, updates, axis, at, at + 1)
         new = new if reduction == "none" else g.op(_COMBINE[reduction], data, new)
         data = g.Where(g.Equal(heads.part(g, indices, axis, at, at + 1), places), new, data)
     return data
+
+
+@rule("ScatterND")
+def scatter_nd_as_search(g: Builder, data: Value, indices: Value, updates: Value) -> Value:
+    """Write a ScatterND at computed indices as a search for each row's update, and a Gather."""
+    require(not indices.is_constant and 0 < (depth := indices.size(-1)) <= data.rank and 0 not in data.shape)
+    count, number = math.prod(data.shape[:depth]), math.prod(indices.shape[:-1])
+    require(0 < count * number <= 4 * _MOST_PLACES)
+    listed, rows = indices.reshape([number, depth]), None
+    for axis, size in enumerate(data.shape[:depth]):
+        along = _from_front(g, heads.part(g, listed, 1, axis, axis + 1), size)
+        rows = along if rows is None else rows * size + along
+    hits = g.Equal(g.Reshape(rows, shape=[1, number]), g.constant(np.arange(count)[:, None], "int32"))
+    width = math.prod(data.shape[depth:])
+    result, new = data.reshape([count, width]), updates.reshape([number, width])
+    if (reduction := g.attributes.get("reduction", "none")) == "none":
+        require(number <= _EXACT_IN_HALF)
+        last = g.ReduceMax(g.Where(hits, g.constant(np.arange(number), "float32"), -1), axes=[1])
+        chosen = g.Gather(new, g.Relu(last).cast("int32").reshape([count]))
+        return g.Where(last < 0, result, chosen).reshape(data.shape)
+    require(reduction in _COMBINE and number <= _MOST_STEPS)
+    for at in range(number):
+        combined = g.op(_COMBINE[reduction], result, heads.part(g, new, 0, at, at + 1))
+        result = g.Where(heads.part(g, hits, 1, at, at + 1), combined, result)
+    return result.reshape(data.shape)
+
+
+@rule("GatherElements")
+def gather_elements_as_flat_gather(g: Builder, data: Value, indices: Value) -> Value:
+    """Write a GatherElements at computed indices as a Gather from the flattened data."""
+    require(not indices.is_constant and indices.rank == data.rank > 0)
+    require(0 < math.prod(data.shape) < 2**31 and 0 < math.prod(indices.shape) <= 4 * _MOST_PLACES)
+    axis = g.attributes["axis"] % data.rank
+    strides = [math.prod(data.shape[at + 1 :]) for at in range(data.rank)]
+    others = (at * strides[n] for n, at in enumerate(np.indices(indices.shape, sparse=True)) if n != axis)
+    flat = _from_front(g, indices, data.size(axis))
+    flat = (flat * strides[axis] if strides[axis] > 1 else flat) + sum(others)
+    return _gathered_by_list(g, data.reshape([math.prod(data.shape)]), flat, 0)
+
+
+@rule("Gather")
+def gather_with_flat_indices(g: Builder, data: Value, indices: Value) -> Value:
+    """Flatten a Gather's computed indices of rank 3 or more, and give their shape to its result."""
+    require(not indices.is_constant and indices.rank > 2 and data.rank > 0)
+    return _gathered_by_list(g, data, indices, g.attributes["axis"] % data.rank)
+
+
+def _gathered_by_list(g: Builder, data: Value, indices: Value, axis: int) -> Value:
+    shape = [*data.shape[:axis], *indices.shape, *data.shape[axis + 1 :]]
+    return g.Gather(data, indices.reshape([math.prod(indices.shape)]), axis=axis).reshape(shape)
+
+
+def _from_front(g: Builder, indices: Value, size: int) -> Value:
+    """Return indices as int32, with none that counts from the end."""
+    indices = indices.cast("int32")
+    return g.Where(indices < 0, indices + size, indices)
 
 
 @rule("TensorScatter")
