@@ -44,6 +44,12 @@ CASES = {
         {},
         {"x": floats(1, 6, 4, 1)},
     ),
+    "instance_norm_epsilon": (
+        IMAGE + "{ a = InstanceNormalization(x, w, w) y = InstanceNormalization<epsilon = 0.5>(a, w, w) }",
+        21,
+        {"w": np.float32([2])},
+        {},
+    ),
     "lstm_peepholes": (
         "g (float[3,1,2] x) => (float[3,1,1,2] y) { y = LSTM<hidden_size = 2>(x, w, w, , , , , p) }",
         21,

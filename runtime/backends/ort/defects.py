@@ -79,6 +79,13 @@ ON_WEBGPU = (
         seen_in="0.4",
         equal={"antialias": [1]},
     ),
+    Defect(
+        "instance_norm_epsilon",
+        ["InstanceNormalization"],
+        "WebGPU gives every InstanceNormalization the epsilon of the first one that it ran",
+        seen_in="0.4",
+        when=lambda node: not math.isclose(node.attributes["epsilon"], 1e-5, rel_tol=1e-3),
+    ),
 )
 
 ON_QNN = (
@@ -103,7 +110,13 @@ ON_QNN = (
         seen_in="2.7",
     ),
     Defect("reduce_l2_range", ["ReduceL2"], "QNN's ReduceL2 gives no result above 362", seen_in="2.7"),
-    Defect("mod_rounds", ["Mod"], "QNN's Mod rounds integers above 2048", seen_in="2.7", equal={"fmod": [0]}),
+    Defect(
+        "mod_rounds",
+        ["Mod"],
+        "QNN's Mod rounds numbers above 2048, even integers",
+        seen_in="2.7",
+        equal={"fmod": [0]},
+    ),
     Defect("one_hot_negative", ["OneHot"], "QNN's OneHot ignores negative indices", seen_in="2.7"),
     Defect(
         "comparison_with_infinity",
