@@ -23,6 +23,7 @@ def test_softmax_as_exp_at_special_values():
 
 @pytest.mark.parametrize("opset", [11, 13])
 @pytest.mark.parametrize(("axis", "shape"), [(0, "3,4,5"), (1, "3,4,5"), (-1, "n,5"), (1, "0,3")])
-def test_hardmax_as_arg_max(axis, shape, opset):
+@pytest.mark.parametrize("rule", ["hardmax_as_arg_max", "hardmax_as_max"])
+def test_hardmax(rule, axis, shape, opset):
     model = node(f"Hardmax<axis = {axis}>(x)", shape, opset)
-    check_rule("hardmax_as_arg_max", model, without_nan(model))
+    check_rule(rule, model, without_nan(model))

@@ -145,7 +145,7 @@ def is_inf_as_comparison(g: Builder, x: Value) -> Value:
     """Write IsInf as a comparison with the largest finite number."""
     positive, negative = g.attributes["detect_positive"], g.attributes["detect_negative"]
     if positive:
-        return (g.Abs(x) if negative else x) > largest(x)
+        return (x > largest(x)) | (x < -largest(x)) if negative else x > largest(x)
     return x < (-largest(x) if negative else -math.inf)
 
 
