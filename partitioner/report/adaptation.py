@@ -11,7 +11,7 @@ from ..core.plan import ControlStep, PlanData
 from ..plumbing.table import table
 from ..plumbing.text import count, listing, printable
 from . import schema
-from .fallbacks import moved_groups, refused_groups, remark_on
+from .fallbacks import Refused, moved_groups, refused_groups, remark_on
 from .rewrites import Rewrites, accuracy
 
 _CONTROL_FLOW = ("lowered", "resolved", "unrolled")
@@ -35,8 +35,18 @@ def adaptation(plan: PlanData, devices: Collection[str], notes: Sequence[str] = 
         for group in refused
     ]
     flow = {name: outcome.kind for name, outcome in plan.outcomes.items() if outcome.kind in _CONTROL_FLOW}
-    notes = [*notes, *_on_placement(plan)]
+    notes = [*notes, *_on_open_shapes(plan, refused), *_on_placement(plan)]
     return schema.Adaptation(list(devices), changed, flow, blocking, notes)
+
+
+def _on_open_shapes(plan: PlanData, refused: Sequence[Refused]) -> list[str]:
+    """Return a note if a device that refuses nodes needs static shapes, and an input has none."""
+    targets = [plan.problem.target(group.device) for group in refused]
+    strict = [each.name for each in targets if each.capabilities.static_shapes or each.limits.static_shapes]
+    unfixed = [name for name in plan.inputs if not plan.types[name].static]
+    if not (strict and unfixed):
+        return []
+    return [f"{strict[0]} needs static shapes. Fix those of {listing(unfixed)} with shapes= or --shape."]
 
 
 def _on_placement(plan: PlanData) -> list[str]:

@@ -33,10 +33,11 @@ class Fix:
     subgraphs: tuple[int, int]
 
     def effect(self) -> str:
+        before, after = self.subgraphs
+        change = "stay at" if before == after else f"go from {before:,} to"
         return (
             f"{self.device} would run {self.shares[1]:.0%} of the nodes instead of {self.shares[0]:.0%}, and "
-            f"subgraphs would go from {self.subgraphs[0]:,} to {self.subgraphs[1]:,}. "
-            "Put in your own sizes and values."
+            f"subgraphs would {change} {after:,}. Put in your own sizes and values."
         )
 
 

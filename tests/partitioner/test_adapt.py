@@ -68,6 +68,14 @@ def test_shapes_constants_and_pins_apply():
     ].tolist() == [3, 6]
 
 
+def test_the_notes_say_which_shapes_to_fix_and_that_a_pin_is_not_stored():
+    device = Device("NPU", "ORT:CPU", static_shapes=True)
+    (note,) = listed(partitioner.adapt(GELU, device))["notes"]
+    assert "Fix those of 'x'" in note
+    (note,) = listed(partitioner.adapt(GELU, device, {"x": [2, 64]}, affinity={"e": "ORT:CPU"}))["notes"]
+    assert "may run 'e' on a device that this plan avoids" in note
+
+
 def test_a_coarse_rule_needs_a_tolerance_and_its_bound_survives_a_second_call():
     device, sample = Device("NPU", "ORT:CPU", exclude_ops=["Erf"]), {"x": floats(2, 64)}
     assert "Erf" in ops(partitioner.adapt(GELU, device))
