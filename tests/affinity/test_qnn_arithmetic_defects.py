@@ -20,6 +20,7 @@ CASES = [
     ("log_softmax_range", "LogSoftmax(x)", WIDE, {}),
     ("reduce_l2_range", "ReduceL2(x)", WIDE, {}),
     ("mod_rounds", "Mod(x, k)", np.int32([[2049, -2052, 100001]]), {"k": np.int32(7)}),
+    ("cast_to_bool", "Cast<to=9>(x)", np.int32([[0, 1, -1, 256]]), {}),
     ("one_hot_negative", "OneHot(x, d, v)", np.int64([[1, -2]]), {"d": np.int64(4), "v": np.float32([0, 1])}),
     ("comparison_with_infinity", "Greater(x, k)", np.float32([[1, np.inf]]), {"k": np.float32(3e38)}),
 ]

@@ -147,4 +147,12 @@ ON_QNN = (
         run_time_input=1,
         when=_has_stacked_indices,
     ),
+    Defect(
+        "cast_to_bool",
+        ["Cast"],
+        "QNN's Cast of a negative integer to bool gives false",
+        seen_in="2.7",
+        equal={"to": [9]},
+        when=lambda cast: any(known and "int" in (known.dtype or "") for known in cast.inputs),
+    ),
 )
