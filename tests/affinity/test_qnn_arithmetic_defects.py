@@ -10,7 +10,7 @@ from partitioner.verify.error import relative_error
 from runtime.backends.ort import providers
 from runtime.backends.ort.defects import ON_QNN
 from tests.math_checks import node
-from tests.oracle import check, layout, unsplit
+from tests.oracle import check, layout, parse, unsplit
 
 WIDE = np.float32([[0, -100, -1000, -1e4, 1]])
 CASES = [
@@ -44,3 +44,12 @@ def test_defect(name, call, x, weights, qnn):
     if not shown and not version("onnxruntime-qnn").startswith(defect.seen_in):
         pytest.skip("onnxruntime-qnn has fixed this: give the entry a fixed_in")
     assert shown
+
+
+def test_a_transpose_of_int64_at_the_end(qnn):
+    model = parse("g (int32[2,3] x) => (y) { wide = Cast<to=7>(x) y = Transpose(wide) }")
+    inputs = {"x": np.int32([[1, 2, 3], [-4, 5, 70000]])}
+    check(model, inputs, [qnn, "ORT:CPU"], 0)
+    if version("onnxruntime-qnn").startswith("2.7"):
+        with pytest.raises(Exception, match="CPU EP"):  # After the failure, the runtime turns to the CPU.
+            on_qnn_alone(model, inputs)

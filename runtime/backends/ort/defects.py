@@ -155,4 +155,11 @@ ON_QNN = (
         equal={"to": [9]},
         when=lambda cast: any(known and "int" in (known.dtype or "") for known in cast.inputs),
     ),
+    Defect(
+        "transpose_int64",
+        ["Transpose"],
+        "QNN fails at run time if a Transpose of int64 writes a subgraph's output",
+        seen_in="2.7",
+        when=lambda transpose: any(known and known.dtype == "int64" for known in transpose.inputs),
+    ),
 )
