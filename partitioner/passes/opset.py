@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import cast
 
 from affinity import Cause
@@ -19,7 +20,7 @@ from ..core.problem import Problem
 from ..planning.pins import pins_of
 from ..planning.solve import arrange
 from ..plumbing import progress
-from ..plumbing.text import count, listing
+from ..plumbing.text import count
 from .ask import ask_devices
 from .context import Context
 from .rewrite import LONGEST_CHAIN, rewrite_refusals
@@ -61,39 +62,44 @@ def choose_opset(problem: Problem, context: Context) -> Problem:
     return problem
 
 
-def _refusals(problem: Problem) -> Refusals:
-    verdicts, pins, found = problem.support.verdicts, pins_of(problem), {}
+def _passed_over(problem: Problem) -> Mapping[int, tuple[Sequence[int], int | None]]:
+    """Return, for each node, the devices that come before the first that takes it, and that one, if any."""
+    pins, found = pins_of(problem), {}
     for node in problem.graph.placed:
-        if node in pins or not verdicts[0][node].accepted:
-            earlier = _wanted(problem, node, pins[node].devices if node in pins else None)
-            found[node] = [at for at in earlier if verdicts[at][node].cause is Cause.SUPPORT]
-    return {node: devices for node, devices in found.items() if devices}
+        order = pins[node].devices if node in pins else range(len(problem.targets))
+        able = supporting_devices(problem.support.verdicts, [node])
+        first = next((device for device in order if device in able), None)
+        found[node] = order if first is None else order[: order.index(first)], first
+    return found
 
 
-def _wanted(problem: Problem, node: int, pinned: Sequence[int] | None = None) -> Sequence[int]:
-    """Return the devices that come before the first one that takes a node."""
-    able, order = supporting_devices(problem.support.verdicts, [node]), pinned or range(len(problem.targets))
-    return order[: next((at for at, device in enumerate(order) if device in able), None)]
+def _refusals(problem: Problem) -> Refusals:
+    verdicts = problem.support.verdicts
+    if all(verdict.accepted for verdict in verdicts[0]) and not problem.options.pins:
+        return {}
+    return {
+        node: refusing
+        for node, (earlier, _) in _passed_over(problem).items()
+        if (refusing := [device for device in earlier if verdicts[device][node].cause is Cause.SUPPORT])
+    }
 
 
 def _candidates(problem: Problem, context: Context) -> list[int]:
     """Return the opsets in which refused nodes are taken: first the one with the most, then the nearest."""
     model, refusals = cast(ModelWithOpset, problem.model), _refusals(problem)
-    current, lowest, taken = model.opset, _lowest(problem), {}
-    stops = [_SETTLED[-1]] if current < _SETTLED[-1] else [max(stop, lowest) for stop in _SETTLED]
-    start = current
-    for stop in (stop for stop in stops if stop < current or current < _SETTLED[-1]):
-        changed = {node: devices for node, devices in refusals.items() if model.versions(node, start, stop)}
-        if helped := _taken(problem, context, changed, stop):
-            for opset in {v - (stop < current) for n in helped for v in model.versions(n, start, stop)}:
-                nodes = {
-                    node: devices
-                    for node, devices in refusals.items()
-                    if model.versions(node, current, opset)
-                }
-                taken[opset] = len(_taken(problem, context, nodes, opset))
-        start = stop
-    return sorted(filter(taken.get, taken), key=lambda opset: (-taken[opset], abs(opset - current)))
+
+    def taken_in(opset: int, since: int) -> list[int]:
+        changed = {node: devices for node, devices in refusals.items() if model.versions(node, since, opset)}
+        return _taken(problem, context, changed, opset)
+
+    raising = model.opset < min(_SETTLED)
+    lower = [stop for each in _SETTLED if (stop := max(each, _lowest(problem))) < model.opset]
+    found: set[int] = set()
+    for start, stop in pairwise([model.opset, *([min(_SETTLED)] if raising else lower)]):
+        versions = [v for node in taken_in(stop, start) for v in model.versions(node, start, stop)]
+        found.update(version if raising else version - 1 for version in versions)
+    counts = {opset: len(taken_in(opset, model.opset)) for opset in sorted(found, reverse=not raising)}
+    return sorted(filter(counts.get, counts), key=lambda opset: -counts[opset])
 
 
 def _lowest(problem: Problem) -> int:
@@ -144,23 +150,25 @@ def _exact_offers(problem: Problem, node: int) -> Iterator[Rewrite]:
 
 def _gain(before: Problem, after: Problem) -> str | None:
     """Return the note on the change of opset, or None unless more nodes gain by it than lose."""
-    ids, parts_of, balance = after.graph.node_ids, after.model.provenance.parts_of, 0
-    ops, devices, nobody = dict[str, None](), dict[str, None](), len(before.targets)
-    for node in before.graph.placed:
-        name, old = before.graph.names[node], len(_wanted(before, node))
-        parts = [ids[part] for part in (name, *parts_of(name)) if part in ids]
-        new = max((len(_wanted(after, part)) for part in parts if not after.graph.copied[part]), default=old)
-        if new == nobody > old:
+    ids, parts_of, now = after.graph.node_ids, after.model.provenance.parts_of, _passed_over(after)
+    balance, ops, devices = 0, set(), set()
+    for node, (earlier, device) in _passed_over(before).items():
+        name = before.graph.names[node]
+        parts = [now[ids[part]] for part in (name, *parts_of(name)) if ids.get(part) in now]
+        later, taker = max(parts, key=lambda part: len(part[0]), default=(earlier, device))
+        if taker is None and device is not None:
             return None
-        if name in ids or new > old:  # The rules would have helped a replaced node in either opset.
-            balance += (new < old) - (new > old)
-        if name in ids and new < old:
-            ops[before.graph.ops[node]] = devices[before.devices[new]] = None
+        if len(later) > len(earlier):
+            balance -= 1
+        elif len(later) < len(earlier) and taker is not None and name in ids:  # Else it is a rule's merit.
+            balance += 1
+            ops.add(before.graph.ops[node])
+            devices.add(before.devices[taker])
     if balance <= 0:
         return None
     old, new = (cast(ModelWithOpset, problem.model).opset for problem in (before, after))
     return (
-        f"{OPSET_NOTE} {old} to {new}, in which {listing(list(devices))} can take "
+        f"{OPSET_NOTE} {old} to {new}, in which {', '.join(sorted(devices))} can take "
         f"{count(balance, 'more node')} ({', '.join(sorted(ops))}). The change is exact"
     )
 

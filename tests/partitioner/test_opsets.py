@@ -169,3 +169,8 @@ def test_a_new_opset_runs_wholly_on_webgpu(webgpu):
     for given in (model(body, 25), new_model()):
         plan = check(given, X, [webgpu, B], 1e-4)
         assert layout(plan) == [webgpu] and "to 21" in plan.notes[0]
+
+
+def test_the_opset_changes_for_a_pin_to_a_later_device(picky):
+    plan = check(model(OLD, 9), X, [B, picky(["Conv"], range(11, 30))], affinity={"a": "A"})
+    assert plan.affinity["a"] == "A" and "to 11" in plan.notes[0]
