@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from affinity import Cause
 
+from ..core.model import ModelWithOpset
 from ..core.plan import ControlStep, PlanData
 from ..plumbing.table import table
 from ..plumbing.text import count, listing, printable
@@ -36,7 +37,19 @@ def adaptation(plan: PlanData, devices: Collection[str], notes: Sequence[str] = 
     ]
     flow = {name: outcome.kind for name, outcome in plan.outcomes.items() if outcome.kind in _CONTROL_FLOW}
     notes = [*notes, *_on_open_shapes(plan, refused), *_on_placement(plan)]
-    return schema.Adaptation(list(devices), changed, flow, blocking, notes)
+    return schema.Adaptation(list(devices), changed, flow, _opset_change(plan), blocking, notes)
+
+
+def _opset_change(plan: PlanData) -> tuple[int, int] | None:
+    """Return the opset that the model had and the one that it has now, if they differ."""
+    before, after = plan.problem.original, plan.model
+    if (
+        isinstance(before, ModelWithOpset)
+        and isinstance(after, ModelWithOpset)
+        and before.opset != after.opset
+    ):
+        return before.opset, after.opset
+    return None
 
 
 def _on_open_shapes(plan: PlanData, refused: Sequence[Refused]) -> list[str]:
@@ -63,6 +76,8 @@ def _on_placement(plan: PlanData) -> list[str]:
 def describe(found: schema.Adaptation) -> str:
     """Return the list as the command prints it."""
     changed = [[f"{len(c.nodes):,}", c.op, f"{c.rule}, {accuracy(c.bound)}"] for c in found.changed]
+    if found.opset:
+        changed.append(["", "opset", "from {} to {}, exact".format(*found.opset)])
     for kind in _CONTROL_FLOW:
         if nodes := [name for name, own in found.control_flow.items() if own == kind]:
             changed.append([f"{len(nodes):,}", "control flow", f"{kind}: {listing(nodes, 3)}"])

@@ -72,7 +72,7 @@ def where_parts_run(overview: Overview, parts: Iterable[str]) -> str:
         known = sorted(set(indices) - {-1})
         where = f"subgraph {known[0]}" if len(known) == 1 else count(len(known), "subgraph")
         places.append(f"{count(len(indices), 'node')} on {device}{f', in {where}' if known else ''}")
-    return f"It runs as {'; '.join(places)}." if places else ""
+    return f"It runs as {'; '.join(places)}." if places else "None of its parts is left to run."
 
 
 def _by_name(plan: PlanData, overview: Overview, name: str) -> list[str]:
@@ -96,11 +96,16 @@ def _by_name(plan: PlanData, overview: Overview, name: str) -> list[str]:
         lines.append(f"Node {name!r} ({outcome.op}) {describe_outcome(outcome)}")
     if outcome and outcome.rule:
         lines += table([verdict_row(*refusal) for refusal in outcome.rule.refusals], indent="  ")
+        lines += (
+            [] if outcome.rule.refusals else ["It was replaced so that the model could change its opset."]
+        )
     lines += further_rules(overview.rewrites, name)
     made = set(overview.rewrites.parts(name))
     parts = {n: p for n, p in overview.placements.items() if n in made or p.origin == name != n}
-    if parts:
-        lines += _rewritten_parts(plan, overview, parts) if made else _parts(plan, overview, name, parts)
+    if made:
+        lines += _rewritten_parts(plan, overview, parts)
+    elif parts:
+        lines += _parts(plan, overview, name, parts)
     return lines
 
 

@@ -205,6 +205,7 @@ class Adaptation(Struct):
     devices: list[str]
     changed: list[Change]
     control_flow: dict[str, str]
+    opset: tuple[int, int] | None
     blocking: list[Blocking]
     notes: list[str]
     earlier: Adaptation | None = None

@@ -116,7 +116,8 @@ def _rewritten(overview: Overview) -> list[list[str]]:
     groups = overview.rewrites.ranked()
     rows = [(len(group.nodes), group.label, f"{group.rule}, {accuracy(group.bound)}") for group in groups]
     devices = ", ".join({device: None for group in groups for device in group.devices})
-    return _section(f"Rewritten for {devices}:", rows, max(_GROUPS_SHOWN, sum(g.bound > 0 for g in groups)))
+    title = f"Rewritten for {devices}:" if devices else "Rewritten:"
+    return _section(title, rows, max(_GROUPS_SHOWN, sum(g.bound > 0 for g in groups)))
 
 
 def _fallbacks(plan: PlanData) -> list[list[str]]:

@@ -123,6 +123,17 @@ def test_the_list_names_no_rewrite_inside_a_body_that_stays():
     assert found["changed"] == [] and [each["op"] for each in found["blocking"]] == ["Loop"]
 
 
+def test_a_change_of_opset_is_listed_with_the_nodes_that_it_replaced(webgpu):
+    model = parse("g (float[4] x) => (float[4] y) { a = Sin(x) b = Swish(a) y = Sin(b) }", opset=24)
+    adapted, sample = partitioner.adapt(model, webgpu), {"x": floats(4)}
+    onnx.checker.check_model(adapted, full_check=True)
+    found = listed(adapted)
+    assert found["opset"] == [24, adapted.opset_import[0].version] and found["blocking"] == []
+    assert [each["nodes"] for each in found["changed"]] == [["b"]]
+    assert relative_error(unsplit(adapted, sample), unsplit(model, sample)) < 1e-6
+    assert "could change its opset" in partitioner.partition(model, [webgpu, "ORT:CPU"]).explain("b")
+
+
 def test_an_openvino_model_and_a_missing_device_are_clear_errors():
     with pytest.raises(partitioner.ModelError, match="Only ONNX models are adapted"):
         partitioner.adapt("model.xml", NPU)

@@ -61,9 +61,9 @@ def _nodes(findings: Findings) -> dict[str, tuple[Any, ...]]:
         if rewrites.source(name) != name and not outcome.rule:
             continue  # The constants that a rule wrote would only crowd the search.
         said = [f"It {describe_outcome(outcome)}", *further_rules(rewrites, name)]
-        said.append(where_parts_run(findings.overview, rewrites.parts(name)))
+        said += [where_parts_run(findings.overview, rewrites.parts(name))] if outcome.rule else []
         origin, refusals = (outcome.rule.origin, outcome.rule.refusals) if outcome.rule else (name, ())
-        told = printable(" ".join(said).rstrip())
+        told = printable(" ".join(said))
         nodes.setdefault(name, (outcome.op, _origin(rewrites, name, origin), told, *_rows(refusals)))
     return nodes
 
