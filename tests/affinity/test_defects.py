@@ -38,6 +38,18 @@ CASES = {
         {"w": floats(12, 1, 3, 3)},
         {"x": floats(1, 2, 4, 4)},
     ),
+    "conv_transpose_3d": (
+        "g (float[1,1,d,h,w] x) => (float[1,1,a,b,c] y) { y = ConvTranspose(x, w) }",
+        21,
+        {"w": floats(1, 1, 2, 2, 2)},
+        {"x": floats(1, 1, 2, 2, 2)},
+    ),
+    "max_pool_indices": (
+        "g (float[1,1,4,4] x) => (int64[1,1,3,3] i) { y, i = MaxPool<kernel_shape = [2,2]>(x) }",
+        21,
+        {},
+        {},
+    ),
     "dft_axis": (
         "g (float[1,6,4,1] x) => (float[a,b,c,d] y) { y = DFT(x) }",
         21,

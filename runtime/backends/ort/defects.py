@@ -86,6 +86,20 @@ ON_WEBGPU = (
         seen_in="0.4",
         when=lambda node: not math.isclose(node.attributes["epsilon"], 1e-5, rel_tol=1e-3),
     ),
+    Defect(
+        "conv_transpose_3d",
+        ["ConvTranspose"],
+        "WebGPU fails on a ConvTranspose in three dimensions, and only at run time",
+        seen_in="0.4",
+        when=lambda conv: any(known and len(known.shape or ()) > 4 for known in conv.inputs),
+    ),
+    Defect(
+        "max_pool_indices",
+        ["MaxPool"],
+        "WebGPU fails on MaxPool's output of indices, and only at run time",
+        seen_in="0.4",
+        when=lambda pool: any(pool.outputs[1:]),
+    ),
 )
 
 ON_QNN = (
