@@ -123,6 +123,36 @@ CASES = {
         {"x": np.float32([2, 1, 1, 3, 4, 3])},
     ),
 }
+TOKENS = "g (float[1,{0},16] x) => (float[1,{0},16] y)"
+GROUP_QUERY = """y, k, v = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1, {}>
+    (x, x, x, p, p, l, t{})"""
+CACHE = {"p": floats(1, 1, 4, 16), "l": np.int32([2]), "t": np.int32(3)}
+CASES |= {
+    "fused_conv_addend": (
+        IMAGE + '{ y = com.microsoft.FusedConv<activation = "Relu">(x, w, b, x) }',
+        21,
+        {"w": floats(1, 1, 1, 1), "b": floats(1)},
+        {},
+    ),
+    "attention_padding_mask": (
+        TOKENS.format(3) + "{ y = com.microsoft.MultiHeadAttention<num_heads = 2>(x, x, x, , m) }",
+        21,
+        {"m": np.int32([[1, 1, 0]])},
+        {"x": floats(1, 3, 16)},
+    ),
+    "group_query_softcap": (
+        TOKENS.format(3) + "{" + GROUP_QUERY.format("softcap = 1.0", "") + "}",
+        21,
+        CACHE,
+        {"x": floats(1, 3, 16)},
+    ),
+    "group_query_positions": (
+        TOKENS.format(1) + "{" + GROUP_QUERY.format("do_rotary = 1", ", c, c, i") + "}",
+        21,
+        CACHE | {"c": floats(9, 8), "i": np.int64([[7]])},
+        {"x": floats(1, 1, 16, seed=1)},
+    ),
+}
 CASES["resize_antialias_fails"] = CASES["resize_antialias"]
 ON_OPENVINO = """
 import sys, numpy, openvino

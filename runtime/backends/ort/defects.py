@@ -100,6 +100,34 @@ ON_WEBGPU = (
         seen_in="0.4",
         when=lambda pool: any(pool.outputs[1:]),
     ),
+    Defect(
+        "fused_conv_addend",
+        ["FusedConv"],
+        "WebGPU ignores the input that a FusedConv adds to its result",
+        seen_in="0.4",
+        given_input=3,
+    ),
+    Defect(
+        "attention_padding_mask",
+        ["MultiHeadAttention"],
+        "WebGPU fails on MultiHeadAttention's padding mask, and only at run time",
+        seen_in="0.4",
+        given_input=4,
+    ),
+    Defect(
+        "group_query_softcap",
+        ["GroupQueryAttention"],
+        "WebGPU ignores GroupQueryAttention's softcap",
+        seen_in="0.4",
+        unequal={"softcap": [0]},
+    ),
+    Defect(
+        "group_query_positions",
+        ["GroupQueryAttention"],
+        "WebGPU ignores GroupQueryAttention's position_ids",
+        seen_in="0.4",
+        given_input=9,
+    ),
 )
 
 ON_QNN = (

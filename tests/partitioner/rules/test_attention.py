@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from tests.oracle import floats
-from tests.rule_checks import check_rule
+from tests.oracle import check, floats, layout
+from tests.rule_checks import check_rule, rewritten
 
 from .one_node import check_node, fed, fits, node_model
 
@@ -48,7 +48,7 @@ def reference(model):
 
 @pytest.mark.parametrize("form", ATTENTION)
 def test_attention_as_matmuls(form):
-    # ONNX Runtime masks with the lowest float, and refuses some forms, so ONNX's reference is the judge.
+    # ONNX Runtime refuses some of these forms, so ONNX's reference is the judge.
     inputs, outputs, attributes = ATTENTION[form]
     model = node_model("Attention", inputs, outputs, 25, **attributes)
     # That, ONNX's function and ONNX Runtime all differ on infinite scores, so only NaN is put in the queries.
@@ -61,6 +61,15 @@ def test_attention_as_matmuls(form):
 def test_attention_as_matmuls_agrees_with_onnx_runtime(opset):
     inputs = [Q, K, V, (3, 7), *PAST]
     check_node("attention_as_matmuls", "Attention", inputs, "y k v", opset, 3, 1e-4, is_causal=1)
+
+
+@pytest.mark.parametrize("hiding", [False, -np.inf, np.finfo(np.float32).min])
+def test_a_query_that_sees_no_key_gives_zeros_also_on_qnn(hiding, qnn):
+    mask = SEEN if hiding is False else np.where(SEEN, np.float32(0), np.float32(hiding))
+    inputs = [Q, K, V, [mask]]
+    model = node_model("Attention", inputs, opset=23)
+    check_rule("attention_as_matmuls", model, trials := fed(model, inputs, 1))
+    assert layout(check(rewritten("attention_as_matmuls", model), trials[0], [qnn, "ORT:CPU"], 5e-3)) == [qnn]
 
 
 @pytest.mark.parametrize("interleaved", [0, 1])

@@ -1,15 +1,20 @@
 """The rule that expands an op into the function by which ONNX defines it."""
 
 import numpy as np
+import onnx
 import pytest
 
+from partitioner.model.onnx.infer import schema_of
 from partitioner.model.onnx.rules.library import all_rules
 from partitioner.model.onnx.rules.library.functions import INEXACT
 from tests.oracle import floats
+from tests.rule_checks import rewritten, runner
+from tools.conformance import cases
 
 from .one_node import check_node, fits
 
 X = (2, 4, 2, 2)
+PLAIN = ("float32", "int32", "int64", "uint8", "bool")
 FORMS = [
     ("AffineGrid", [(2, 2, 3), np.int64([2, 1, 3, 4])], 20, {"align_corners": 1}),
     ("CastLike", [X, [np.float16([1])]], 15, {}),
@@ -51,3 +56,28 @@ def test_each_op_whose_function_is_inexact_has_a_rule_of_its_own():
 def test_mean_variance_norm_as_arithmetic(opset, attributes):
     rule, op = "mean_variance_norm_as_arithmetic", "MeanVarianceNormalization"
     check_node(rule, op, [X], opset=opset, trials=3, **attributes)
+
+
+def test_function_body_passes_the_node_tests_of_onnx():
+    checked = set()
+    for case in cases():
+        (inputs, expected), node = case.data_sets[0], case.model.graph.node[0]
+        opset = case.model.opset_import[0].version
+        schema, single = schema_of(node.domain, node.op_type, opset), len(case.model.graph.node) == 1
+        if not (single and schema and (schema.has_function or schema.has_context_dependent_function)):
+            continue
+        if opset > 27 or not all(
+            isinstance(a, np.ndarray) and a.dtype.name in PLAIN for a in (*inputs, *expected)
+        ):
+            continue  # ONNX Runtime lacks the newest opsets, and some types for some of the parts.
+        model = onnx.ModelProto.FromString(case.model.SerializeToString())
+        for value, content in zip(model.graph.input[1:], inputs[1:], strict=True):
+            model.graph.initializer.append(onnx.numpy_helper.from_array(content, value.name))
+        del model.graph.input[1:]
+        if after := rewritten("function_body", model):
+            for got, wanted in zip(
+                runner(after)({model.graph.input[0].name: inputs[0]}), expected, strict=True
+            ):
+                np.testing.assert_allclose(got, wanted, case.rtol, max(case.atol, 1e-6), strict=True)
+            checked.add(node.op_type)
+    assert len(checked) >= 25

@@ -192,17 +192,13 @@ def model_of(form, opset):
     )
 
 
-@pytest.mark.parametrize("opset", [12, 23])
 @pytest.mark.parametrize(("rule", "form"), CASES)
-def test_a_rule_keeps_the_result_of_onnx_runtime(rule, form, opset):
-    model = model_of(form, opset)
-    check_rule(rule, model, fed(model, form[1], None if form[0] in ELEMENTWISE else FINITE), 1e-4)
-
-
-@pytest.mark.parametrize(("rule", "form"), CASES)
-def test_the_shapes_after_a_fused_node_are_known(rule, form):
-    graph = read_model(model := model_of(form, 12), {}, {}).graph
-    results = runner(model)(fed(model, form[1], 1)[0])
+def test_a_rule_keeps_the_result_of_onnx_runtime_and_the_shapes_are_known(rule, form):
+    for opset in (12, 23) if "norm" in rule or "gelu" in rule else (14,):
+        model = model_of(form, opset)
+        trials = fed(model, form[1], None if form[0] in ELEMENTWISE else FINITE)
+        check_rule(rule, model, trials, 1e-4)
+    graph, results = read_model(model, {}, {}).graph, runner(model)(trials[0])
     assert [graph.types[value].shape for value in graph.outputs] == [result.shape for result in results]
 
 

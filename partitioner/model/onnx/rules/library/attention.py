@@ -6,6 +6,7 @@ from ...types import dtype_name
 from ..builder import Builder, Value, require
 from ..rule import rule
 from . import heads
+from .formulas import largest
 
 LONGEST_UNROLLED = 128
 """The most tokens for which a recurrence is written out."""
@@ -42,16 +43,25 @@ def attention_as_matmuls(
 
     precision = dtype_name(settings.get("softmax_precision", 0)) or raw.dtype
     weights = g.Softmax(scores.cast(precision), axis=3).cast(raw.dtype)
-    if mask or valid or settings.get("left_window_size", -1) >= 0:  # A query that sees no key gives zeros.
-        # The infinities are found before the reduction, since QNN's ReduceMax makes them finite.
-        seen = g.Where(g.Equal(bias, -np.inf), 0, g.constant(1, raw.dtype))
-        blind = g.ReduceMax(seen, axes=[bias.rank - 1]) < 0.5
-        if not blind.is_constant or blind.content.any():
-            weights = g.Where(blind, 0, weights)
+    if mask or valid or settings.get("left_window_size", -1) >= 0:
+        weights = _without_blind_rows(g, weights, bias, by_floats=bool(mask and mask.is_float))
     result = heads.grouped_product(g, weights.cast(value.dtype), value).cast(raw.dtype)
     stages = dict(enumerate((raw, capped, scores, weights)))
     require((mode := settings.get("qk_matmul_output_mode", 0)) in stages)
     return [heads.join_heads(g, result) if flat else result, key, value, stages[mode]]
+
+
+def _without_blind_rows(g: Builder, weights: Value, bias: Value, by_floats: bool) -> Value:
+    """Return the weights, with zeros for each query that sees no key.
+
+    As in ONNX Runtime, the lowest float hides a key as -inf does. Both are looked for before the reduction,
+    since QNN's ReduceMax changes them.
+    """
+    hidden = g.Equal(bias, -np.inf)
+    if by_floats:
+        hidden = hidden | g.Equal(bias, -largest(bias))
+    blind = g.ReduceMax(g.Where(hidden, 0, g.constant(1, bias.dtype)), axes=[bias.rank - 1]) < 0.5
+    return weights if blind.is_constant and not blind.content.any() else g.Where(blind, 0, weights)
 
 
 def _as_bias(g: Builder, mask: Value, scores: Value) -> Value:
