@@ -184,7 +184,8 @@ def test_defect(defect, device, tmp_path):
     package, script = ALONE[device]
     text, opset, weights, inputs = CASES[defect.id]
     model, inputs = parse(text, opset, **weights), inputs or {"x": floats(1, 1, 4, 4)}
-    plan = check(model, inputs, [device, "ORT:CPU"], 1e-4)
+    check(model, inputs, [device, "ORT:CPU"], 1e-4)
+    plan = check(model, inputs, [device, "ORT:CPU"], 1e-4, rewrite=False)
     assert plan.placements["y"].verdicts[0].reason.startswith(defect.reason)
 
     files = [tmp_path / name for name in ("m.onnx", "in.npz", "out.npz")]
