@@ -36,7 +36,7 @@ def padded():
         "g (float[4] x) => (float[n] v14, float[4] e) { e = Erf(x) c = Pad(x, pads) "
         f"v0 = Relu(c) {blocks} }}"
     )
-    return partitioner.partition(parse(text, pads=np.int64([1, 1])), [NO_REFLECT, B])
+    return partitioner.partition(parse(text, pads=np.int64([1, 1])), [NO_REFLECT, B], rewrite=False)
 
 
 def test_blockers_are_ranked_by_the_cuts_they_cause():
