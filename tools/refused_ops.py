@@ -84,6 +84,8 @@ def try_case(case: Any, flags: argparse.Namespace) -> Outcome:
     error, plan = relative_error(got, [np.asarray(each) for each in expected]), compiled.plan
     whole = all(subgraph.device == flags.device for part in plan.walk() for subgraph in part.subgraphs)
     fault = "" if error <= flags.tolerance else f"the error is {error:.2g}"
+    if error == np.inf:
+        fault = "a shape, an integer, a bool or a special value differs"
     return Outcome(whole, fault, "" if whole else str(plan).partition("Fell back")[2].partition("\n")[2])
 
 

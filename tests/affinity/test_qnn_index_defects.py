@@ -1,4 +1,4 @@
-"""QNN's defects with indices and empty tensors are shown on the runtime alone, and are gone around."""
+"""QNN's defects with indices, windows and empty tensors are shown on the runtime alone, and avoided."""
 
 import subprocess
 import sys
@@ -42,6 +42,14 @@ def test_gather_stacked_indices(qnn):
     inputs = {"x": floats(30000), "i": indices}
     assert layout(check(model, inputs, [qnn, "ORT:CPU"], 2e-3)) == [qnn]
     assert_shown(relative_error(on_qnn_alone(model, inputs), unsplit(model, inputs)) > 4e-3)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_attention_window(side, qnn):
+    model = parse(f"g (float[1,2,6,4] x) => (y) {{ y = Attention<{side}_window_size = 1>(x, x, x) }}", 25)
+    inputs = {"x": floats(1, 2, 6, 4)}
+    assert layout(check(model, inputs, [qnn, "ORT:CPU"], 4e-3)) == [qnn]
+    assert_shown(relative_error(on_qnn_alone(model, inputs), unsplit(model, inputs)) > 1e-2)
 
 
 def test_empty_tensor(qnn):

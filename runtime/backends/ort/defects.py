@@ -204,4 +204,13 @@ ON_QNN = (
         seen_in="2.7",
         when=lambda transpose: any(known and known.dtype == "int64" for known in transpose.inputs),
     ),
+    Defect(
+        "attention_window",
+        ["Attention"],
+        "QNN ignores Attention's window",
+        seen_in="2.7",
+        when=lambda node: any(
+            node.attributes.get(f"{side}_window_size", -1) >= 0 for side in ("left", "right")
+        ),
+    ),
 )

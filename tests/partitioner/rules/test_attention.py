@@ -17,7 +17,7 @@ ATTENTION = {
     "grouped": ([Q, K, V], "y", {}),
     "flat": ([(2, 3, 32), (2, 5, 16), (2, 5, 12)], "y", {"q_num_heads": 4, "kv_num_heads": 2, "scale": 2.0}),
     "causal": ([Q, K, V], "y _ _ s", {"is_causal": 1, "softcap": 2.0, "qk_matmul_output_mode": 2}),
-    "bools": ([Q, K, V, [SEEN]], "y _ _ s", {"qk_matmul_output_mode": 3}),
+    "bools": ([Q, K, V, [SEEN]], "y _ _ s", {"qk_matmul_output_mode": 3, "softmax_precision": 11}),
     "constant bools": ([Q, K, V, SEEN], "y", {"is_causal": 1}),
     "floats": ([Q, K, V, [np.where(SEEN, floats(2, 1, 3, 5), -np.inf)]], "y", {}),
     "short mask": ([Q, K, V, (3, 4)], "y", {}),

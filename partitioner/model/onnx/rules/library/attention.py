@@ -42,6 +42,8 @@ def attention_as_matmuls(
     scores = capped if bias is None else capped + bias
 
     precision = dtype_name(settings.get("softmax_precision", 0)) or raw.dtype
+    if precision == "float64" != raw.dtype:  # Few devices have it, and it changes only the rounding.
+        precision = "float32"
     weights = g.Softmax(scores.cast(precision), axis=3).cast(raw.dtype)
     if mask or valid or settings.get("left_window_size", -1) >= 0:
         weights = _without_blind_rows(g, weights, bias, by_floats=bool(mask and mask.is_float))
