@@ -54,7 +54,7 @@ def test_attention_window(side, qnn):
 
 def test_empty_tensor(qnn):
     model = parse("g (float[0,3] x) => (float[0,3] y) { y = Sigmoid(x) }")
-    assert layout(check(model, {"x": floats(0, 3)}, [qnn, "ORT:CPU"])) == ["ORT:CPU"]
+    assert layout(check(model, {"x": floats(0, 3)}, [qnn, "ORT:CPU"], rewrite=False)) == ["ORT:CPU"]
     command = [sys.executable, "-c", ALONE]
     done = subprocess.run(command, input=model.SerializeToString(), capture_output=True, timeout=60)
     assert b"compiling" in done.stdout
