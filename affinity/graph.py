@@ -33,6 +33,9 @@ LAYERS = op_set(
 )
 """The ops in which a network does its heavy work."""
 
+SIZES = op_set("Shape ShapeOf Size")
+"""The ops that read only the shape of their input."""
+
 _ODD_BITS = {"bool": 8, "string": 64}
 
 
@@ -203,6 +206,18 @@ class Graph:
             tuple({producer[v]: None for v in read if v != ABSENT and not constant[v] and producer[v] >= 0})
             for read in self.reads
         ]
+
+    @cached_property
+    def shape_arithmetic(self) -> frozenset[int]:
+        """The nodes that compute only on shapes and constants. Those on static shapes are folded away."""
+        found: set[int] = set()
+        inputs = set(self.inputs)
+        for node in self.placed:
+            before = self.predecessors[node]
+            on_shapes = all(other in found or self.ops[other] in SIZES for other in before)
+            if before and on_shapes and inputs.isdisjoint(self.reads[node]):
+                found.add(node)
+        return frozenset(found)
 
     @cached_property
     def constant_bytes(self) -> int:

@@ -110,7 +110,7 @@ class _Round:
     def _candidates(self, node: int, targets: Sequence[Target]) -> Iterator[Rewrite]:
         """Yield the rewrites that are still to be tried on a node, each for the devices that may use it."""
         problem, graph = self._problem, self._problem.graph
-        if graph.reads_open_shape(node):  # No rule fixes a shape.
+        if graph.reads_open_shape(node) or node in graph.shape_arithmetic:  # No rule fixes a shape.
             targets = [t for t in targets if not (t.capabilities.static_shapes or t.limits.static_shapes)]
         chain = _chain(graph.names[node], self._maker)
         if not targets or node in graph.nested or len(chain) >= LONGEST_CHAIN:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from affinity.graph import ABSENT, LAYERS, Graph
+from affinity.graph import ABSENT, LAYERS, SIZES, Graph
 
 from ..core.target import Target
 from .collect import close_groups
@@ -13,7 +13,6 @@ _FUSING = frozenset(
     HardSigmoid HardSwish HSwish Swish Gelu BatchNormalization ReduceMean FakeQuantize""".split()
 )
 _NO_WORK = frozenset({"Identity", "Dropout"})
-_SIZES = frozenset({"Shape", "ShapeOf", "Size"})
 
 
 def must_groups(graph: Graph, targets: Sequence[Target]) -> list[list[int]]:
@@ -67,7 +66,7 @@ def followers(graph: Graph) -> dict[int, int]:
     return {
         node: graph.predecessors[node][0]
         for node in graph.placed
-        if (graph.ops[node] in _NO_WORK or graph.ops[node] in _SIZES) and len(graph.predecessors[node]) == 1
+        if (graph.ops[node] in _NO_WORK or graph.ops[node] in SIZES) and len(graph.predecessors[node]) == 1
     }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from affinity import Cause
 from affinity.assign import Assignment
 
 from ..core.problem import Problem
@@ -26,7 +27,7 @@ def notes_on(problem: Problem, assignment: Assignment, broken: Sequence[Sequence
         yield f"{count(len(broken), 'quantised unit')} cannot stay whole, and may run in float: {ops}"
     for target, verdicts in zip(problem.targets, assignment.support.verdicts, strict=True):
         own = [node for node, decision in decisions.items() if decision.device == target.name]
-        if doubtful := [node for node in own if verdicts[node].last_resort]:
+        if doubtful := [n for n in own if verdicts[n].last_resort and verdicts[n].cause is Cause.DEFECT]:
             names = listing([graph.names[node] for node in doubtful], 3)
             yield f"{target.name} may get extreme values wrong in {names}: {verdicts[doubtful[0]].reason}"
         lower = target.precision or (

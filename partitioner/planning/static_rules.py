@@ -16,6 +16,9 @@ from ..core.target import Target
 from .groups import quantised_units
 
 _READ_BYTES = 2**24
+_ON_OPEN_SHAPES = Verdict(
+    True, "the node only computes on open shapes, which is not worth a subgraph", Cause.COST, last_resort=True
+)
 
 
 def widths_of(model: Model) -> Widths:
@@ -54,16 +57,18 @@ class StaticRules:
             verdict = None
             if limited and (reason := limits.refusal(graph, node)):
                 verdict = refusal(reason, Cause.PROFILE)
+            elif capabilities.static_shapes and graph.reads_open_shape(node):
+                verdict = refusal("it takes static shapes only", Cause.SUPPORT)
             elif defect := next(
                 (d for d in defects.get(graph.ops[node], ()) if d.matches(graph.node(node))), None
             ):
                 verdict = refusal(f"{defect.reason} (seen in {defect.seen_in})", Cause.DEFECT)
-            elif capabilities.static_shapes and graph.reads_open_shape(node):
-                verdict = refusal("it takes static shapes only", Cause.SUPPORT)
             elif node in graph.nested:
                 verdict = self._inside(target, capabilities, node)
             if verdict is None and not capabilities.wide_types:
                 verdict = self._widths.objection(node)
+            if verdict is None and capabilities.static_shapes and node in graph.shape_arithmetic:
+                verdict = _ON_OPEN_SHAPES
             if verdict:
                 found[node] = verdict
         return found

@@ -45,7 +45,7 @@ class SupportOracle:
             capabilities = self._backends.of(target).capabilities
             objections, coarse = rules.objections(target, capabilities), rules.coarse(capabilities)
             if not measured:
-                objections |= coarse
+                objections |= {n: v for n, v in coarse.items() if objections.get(n, CLAIMED).accepted}
             if not trusted:
                 found += self._ask(problem, target, objections)
             found += claims_on_each(target.name, problem.graph, objections)

@@ -169,6 +169,18 @@ def test_a_refusal_carries_the_devices_own_words(device, node, words, pins):
     assert words in partitioner.partition(model, [device, B], affinity=pins, rewrite=False).explain("b")
 
 
+def test_arithmetic_on_open_shapes_makes_no_subgraph_on_an_npu(qnn):
+    model = parse(
+        """g (float[n,8] x) => (y) { s = Shape(x) g = Gather(s, first) h = Mul(g, two)
+            t = Concat<axis = 0>(h, four) y = Reshape(x, t) }""",
+        first=[0],
+        two=[2],
+        four=[4],
+    )
+    assert layout(check(model, X, [qnn, B])) == ["B"]
+    assert layout(check(model, X, [qnn, B], affinity={"h": qnn})) == ["B", qnn, "B"]
+
+
 SLOW = """
 import time, partitioner, runtime.backends.ort.backend as ort
 from tests.oracle import parse

@@ -84,7 +84,7 @@ def test_a_pin_that_needs_a_parted_claim_is_an_error(fusing):
 
 def test_the_device_of_a_claim_gets_the_neighbours_that_an_earlier_one_would(fusing):
     first = Device("A", "ORT:CPU", exclude_ops=["Erf"])
-    plan = check(GELU, X, [first, fusing, B], strict=True, **LOOSE)
+    plan = check(GELU, X, [first, fusing, B], strict=True, rewrite=False, **LOOSE)
     assert layout(plan) == ["F"] and "only together with it" in plan.explain("a")
 
 

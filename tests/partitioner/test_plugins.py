@@ -65,7 +65,7 @@ assert relative_error([front(x)[0]], unsplit(model, x)) < 1e-5
 backend = acme_backend.AcmeBackend
 backend.capabilities = dataclasses.replace(backend.capabilities, defects=(), rules=())
 bare = partitioner.partition(model, ["ACME:NPU", "ORT:CPU"], cache_dir=folder + "/cache")
-assert bare.affinity["squash"] == "ORT:CPU" and error(bare) > 1e-2
+assert "of ACME:NPU" not in bare.explain("squash") and error(bare) > 1e-2
 """
     assert run(PROGRAM + checks, site) == SHOWN
 

@@ -6,6 +6,7 @@ import pytest
 import partitioner
 from partitioner import Device, DeviceError, PartitionerWarning
 from partitioner.backend import Refusal, Rule
+from partitioner.model.onnx.model import OnnxModel
 from tests.faults import off_by
 from tests.oracle import B, cache_of, check, floats, layout, parse
 
@@ -13,6 +14,12 @@ X = {"x": floats(4)}
 MODEL = parse("g (float[4] x) => (float[4] y) { a = Relu(x) s = Softsign(a) y = Neg(s) }")
 TEXT = "(x) => (y) { one = Constant<value_float = 1.0>() a = Abs(x) d = Add(a, one) y = Div(x, d) }"
 SOFTSIGN = Rule("from-abs", "Softsign", TEXT)
+
+
+@pytest.fixture(autouse=True)
+def no_built_in_rules(monkeypatch):
+    """The library would step in wherever a backend's rule is not used, and hide that."""
+    monkeypatch.setattr(OnnxModel, "offers", lambda model, node: iter(()))
 
 
 def failing_on(op):

@@ -221,7 +221,8 @@ def test_a_gelu_that_qnn_fuses_is_offered_only_where_it_is_measured(qnn):
         half=np.float32(0.5),
     )
     inputs = {"x": floats(1, 8)}
-    assert layout(check(model, inputs, [qnn, B], 1e-2)) == [qnn, "B", qnn]
+    assert layout(check(model, inputs, [qnn, B], 1e-2, rewrite=False)) == [qnn, "B", qnn]
+    assert check(model, inputs, [qnn, B], 1e-3).outcomes["e"].kind == "rewritten"
     assert layout(check(model, inputs, [qnn, B], 5e-2, tolerance=5e-2, samples=[inputs])) == [qnn]
     tight = check(model, inputs, [qnn, B], 1e-6, tolerance=1e-6, samples=[inputs])
     first = tight.measured["accuracy"]["moves"][0]
