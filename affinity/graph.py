@@ -231,6 +231,11 @@ class Graph:
         return self.inputs[: len(self.inputs) - len(self.states)]
 
     @cached_property
+    def rewritten_from(self) -> dict[str, str]:
+        """For each node that a rule has made, the node in whose place it was put."""
+        return {part: name for name, each in self.outcomes.items() if each.rule for part in each.rule.parts}
+
+    @cached_property
     def node_ids(self) -> dict[str, int]:
         return {name: node for node, name in enumerate(self.names)}
 

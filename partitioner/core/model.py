@@ -32,6 +32,8 @@ class Rewrite:
     """The replacement as ONNX text, if the rule is a user's or a backend's."""
     built_in: str | None = None
     """The rule's name, if it is one of the library."""
+    note: str = ""
+    """The plan's note on this rewrite, if it has one. The note goes when the rewrite is undone."""
     bound: float = 0.0
     """The largest error of the replacement, beyond rounding. It is 0 if the rule is exact."""
     rule_name: str = ""

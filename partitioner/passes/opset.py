@@ -24,7 +24,7 @@ from ..plumbing.text import count
 from .ask import ask_devices
 from .context import Context
 from .rewrite import LONGEST_CHAIN, rewrite_refusals
-from .rewrite_log import OPSET_NOTE, applied
+from .rewrite_log import applied
 
 _SETTLED = (21, 13)
 """The opsets that devices know best. One question in each shows whether another opset can help at all."""
@@ -58,7 +58,8 @@ def choose_opset(problem: Problem, context: Context) -> Problem:
             trial = rewrite_refusals(trial, context)
             if _subgraphs(trial) > _subgraphs(rewrite_refusals(asked, context)):
                 continue
-        return trial.with_note(note)
+        noted = tuple(replace(each, note=note) if each.opset else each for each in trial.rewrites)
+        return replace(trial, rewrites=noted).with_note(note)
     return problem
 
 
@@ -168,7 +169,7 @@ def _gain(before: Problem, after: Problem) -> str | None:
         return None
     old, new = (cast(ModelWithOpset, problem.model).opset for problem in (before, after))
     return (
-        f"{OPSET_NOTE} {old} to {new}, in which {', '.join(sorted(devices))} can take "
+        f"The model was moved from opset {old} to {new}, in which {', '.join(sorted(devices))} can take "
         f"{count(balance, 'more node')} ({', '.join(sorted(ops))}). The change is exact"
     )
 

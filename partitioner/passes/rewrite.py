@@ -97,6 +97,8 @@ class _Round:
         needed, maker = len(earlier) == len(wanted), self._maker.get(name)
         if maker in self.useless:
             return
+        if maker and able and not pin and not maker.needed and self._is_adapter(node, maker):
+            return  # It runs on the other side of a cut. Whether that pays is judged at the end.
         unmet = maker and why_not_taken(problem, node, maker.for_devices)
         if maker and unmet:
             targets, needed = [problem.target(device) for device in maker.for_devices], maker.needed
@@ -106,6 +108,18 @@ class _Round:
         elif maker and unmet:
             hint = ", and the rule for that needs a tolerance=" if len(self.too_coarse) > coarse else ""
             self.useless[maker] = unmet + hint
+
+    def _is_adapter(self, node: int, maker: Rewrite) -> bool:
+        """Tell whether a node only leads into or out of a high rank, or int64, that the device lacks."""
+        graph = self._problem.graph
+        parts = self._problem.model.provenance.made[maker.node]
+        alone = not any(part in graph.node_ids for part in parts if part != graph.names[node])
+        if alone or not maker.built_in or graph.ops[node] not in ("Reshape", "Cast"):
+            return False
+        ends = [graph.types[graph.reads[node][0]], graph.types[graph.writes[node][0]]]
+        if graph.ops[node] == "Cast":
+            return {known.dtype for known in ends} == {"int32", "int64"}
+        return any(len(known.shape or ()) > 4 for known in ends)
 
     def _candidates(self, node: int, targets: Sequence[Target]) -> Iterator[Rewrite]:
         """Yield the rewrites that are still to be tried on a node, each for the devices that may use it."""

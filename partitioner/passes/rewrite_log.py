@@ -17,8 +17,6 @@ from .ask import ask_devices
 from .context import Context
 
 T = TypeVar("T")
-OPSET_NOTE = "The model was moved from opset"
-"""The words with which the note on a change of opset starts."""
 
 
 def applied(problem: Problem, rewrites: Sequence[Rewrite]) -> Problem:
@@ -32,8 +30,8 @@ def applied(problem: Problem, rewrites: Sequence[Rewrite]) -> Problem:
 
     made = tuple(rewrite for rewrite in rewrites if rewrite.node in model.provenance.made)
     bodies, preferred = renumbered(problem.bodies), renumbered(problem.preferred)
-    if not any(rewrite.opset for rewrite in made):  # A node that came back may stand in the way of it.
-        problem = replace(problem, notes=tuple(n for n in problem.notes if not n.startswith(OPSET_NOTE)))
+    stale = {rewrite.note for rewrite in problem.rewrites} - {rewrite.note for rewrite in made}
+    problem = replace(problem, notes=tuple(note for note in problem.notes if note not in stale))
     return replace(problem, model=model, original=original, rewrites=made, bodies=bodies, preferred=preferred)
 
 

@@ -30,11 +30,15 @@ def pins_of(problem: Problem) -> dict[int, Pin]:
 def own_patterns(patterns: Patterns, graph: Graph, node: int) -> list[str]:
     """Return the patterns that match a node, or the user's node that it came from, strongest first."""
     name, op, origin = graph.names[node], graph.ops[node], graph.origins[node]
-    outcome, found = graph.outcomes.get(origin), []
-    parent = name.rpartition("/")[0]  # A rule may have made it from a node that itself came from the origin.
-    if parent != origin and (rewritten := graph.outcomes.get(parent)) and rewritten.kind == "rewritten":
-        found = patterns.matching(parent, rewritten.op, origin, outcome.op if outcome else "")
-    return found or patterns.matching(name, op, origin, outcome.op if outcome else "")
+    origin_op = graph.outcomes[origin].op if origin in graph.outcomes else ""
+    makers = [name]
+    while maker := graph.rewritten_from.get(makers[-1]):
+        makers.append(maker)
+    if (first := makers[-1]) not in (name, origin):  # Rules made it from a node of a function or a body.
+        return patterns.matching(first, graph.outcomes[first].op, origin, origin_op) or patterns.matching(
+            name, op, origin, origin_op
+        )
+    return patterns.matching(name, op, origin, origin_op)
 
 
 def inner_patterns(patterns: Patterns, graph: Graph, node: int) -> list[str]:

@@ -77,7 +77,7 @@ def _problem_record(plan: PlanData) -> schema.Problem:
         preferred=_decisions_record(problem.preferred, graph),
         held=dict(problem.forced_fp32),
         budgets=dict(problem.budgets),
-        lowered=[rewrite.node for rewrite in problem.rewrites if not rewrite.rule],
+        lowered=[rewrite.node for rewrite in problem.rewrites if not (rewrite.rule or rewrite.opset)],
         remarks=dict(plan.remarks),
         notes=problem.notes,
         measured=dict(problem.measured),

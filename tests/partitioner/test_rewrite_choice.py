@@ -59,6 +59,21 @@ def test_a_pinned_node_is_never_rewritten_away_from_its_device():
     assert layout(plan) == ["B", "N", "B"] and rewritten(plan) == {"b"}
 
 
+@pytest.mark.parametrize("pin", ["op:Softsign", "c/s", "c"])
+def test_a_pin_in_a_function_holds_through_a_chain_of_rules(pin):
+    model = parse("""g (float[4,8] x) => (float[4,8] y) { c = local.f(x) y = Neg(c) }
+        <domain: "local", opset_import: ["": 21]> f (p) => (q) { [s] q = Softsign(p) }""")
+    plan = check(model, X, [B, without("Softsign", "Abs")], affinity={pin: "N"})
+    assert layout(plan) == ["N", "B"] and len(rewritten(plan)) == 2
+
+
+def test_only_the_reshapes_at_the_ends_of_a_high_rank_stay_behind():
+    lines = " ".join(f"v{k + 1} = MatMul(v{k}, w)" for k in range(20))
+    model = parse(f"g (float[2,2,2,4,8] v0) => (float[2,2,2,4,8] v20) {{ {lines} }}", w=floats(8, 8) / 3)
+    plan = check(model, {"v0": floats(2, 2, 2, 4, 8)}, [without(max_rank=4), B])
+    assert [len(subgraph.nodes) for subgraph in plan.subgraphs] == [1, 20, 1]
+
+
 def test_a_rewrite_that_only_adds_subgraphs_is_dropped():
     model = parse("""g (float[4,8] x) => (float[4,8] y) { a = Softsign(x) b = Neg(a)
         c = Sin(b) d = Softsign(c) e = Sin(d) y = Neg(e) }""")

@@ -12,7 +12,7 @@ from ..inline import Inliner
 from ..value_info import ValueInfo
 from ..walk import Names, rename, set_nodes
 from .builder import Builder, NotApplicable, Surroundings, Value, require
-from .library import all_rules, ranks, rules_for, types
+from .library import all_rules, rules_for
 from .rule import BuiltInRule
 from .text import function_of
 
@@ -23,7 +23,7 @@ class Rewriter(Surroundings):
     def offers(self, node: int) -> Iterator[Rewrite]:
         """Yield a rewrite, which is for no device yet, for each built-in rule that fits a node."""
         proto = self.proto.graph.node[node]
-        for rule in sorted(rules_for(proto.domain, proto.op_type), key=_turn):
+        for rule in rules_for(proto.domain, proto.op_type):
             try:
                 self._built(rule, node, Names([*proto.input, *proto.output]).fresh)
             except NotApplicable:
@@ -91,17 +91,6 @@ class Rewriter(Surroundings):
     def _is_needed(self, name: str) -> bool:
         value = self.graph.value_ids[name]
         return bool(self.graph.readers[value]) or value in self.graph.outputs
-
-
-def _turn(rule: BuiltInRule) -> int:
-    """Put the rules first that remove a high rank, or int64, together with the neighbouring nodes.
-
-    Such a value vanishes only if the nodes on both sides drop it in the same round. Other rules lose nothing
-    by that, since they are tried on the new nodes.
-    """
-    if rule.name in vars(ranks):
-        return 0
-    return 1 if rule in (types.int64_as_int32, types.cast_through_int32) else 2
 
 
 def _outcome(

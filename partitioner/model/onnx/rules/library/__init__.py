@@ -6,18 +6,33 @@ from functools import cache
 
 from ..rule import ANY_OP, BuiltInRule
 
-_LAST = ("functions", "types", "ranks", "operands")
-"""The modules whose rules fit many ops. They are tried after those written for one op, in this order."""
+_TURNS = {
+    "ranks": -2,
+    "int64_as_int32": -1,
+    "cast_through_int32": -1,
+    "functions": 1,
+    "types": 2,
+    "operands": 3,
+}
+"""When the rules of a module, or single rules, are tried. All others have the turn 0.
+
+A high rank or an int64 vanishes only if the nodes on both sides of it drop it in the same round, so those rules
+come first. Others lose nothing by that, since they are tried on the new nodes. Rules for many ops come last.
+"""
 
 
 @cache
 def all_rules() -> dict[str, BuiltInRule]:
     """Return the rules by name, in the order in which they are tried. Within a module, it is as written."""
     names = sorted(module.name for module in pkgutil.iter_modules(__path__))
-    names.sort(key=lambda name: _LAST.index(name) if name in _LAST else -1)
-    modules = [importlib.import_module(f".{name}", __name__) for name in names]
-    found = (each for module in modules for each in vars(module).values())
-    return {each.name: each for each in found if isinstance(each, BuiltInRule)}
+    modules = {name: importlib.import_module(f".{name}", __name__) for name in names}
+    found = {
+        each: _TURNS.get(each.name, _TURNS.get(name, 0))
+        for name, module in modules.items()
+        for each in vars(module).values()
+        if isinstance(each, BuiltInRule)
+    }
+    return {each.name: each for each in sorted(found, key=found.__getitem__)}
 
 
 @cache
