@@ -23,7 +23,7 @@ from ..plumbing import progress
 from ..plumbing.text import count
 from .ask import ask_devices
 from .context import Context
-from .rewrite import LONGEST_CHAIN, rewrite_refusals
+from .rewrite import LONGEST_CHAIN, is_too_open, rewrite_refusals
 from .rewrite_log import applied
 
 _SETTLED = (21, 13)
@@ -78,10 +78,15 @@ def _refusals(problem: Problem) -> Refusals:
     verdicts = problem.support.verdicts
     if all(verdict.accepted for verdict in verdicts[0]) and not problem.options.pins:
         return {}
+
+    def by_its_runtime(device: int, node: int) -> bool:
+        too_open = is_too_open(problem.graph, node, problem.targets[device])
+        return verdicts[device][node].cause is Cause.SUPPORT and not too_open
+
     return {
         node: refusing
         for node, (earlier, _) in _passed_over(problem).items()
-        if (refusing := [device for device in earlier if verdicts[device][node].cause is Cause.SUPPORT])
+        if (refusing := [device for device in earlier if by_its_runtime(device, node)])
     }
 
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from affinity import Cause
 from affinity.assign import Pin, supporting_devices
+from affinity.graph import Graph
 from affinity.rules import Rule
 
 from ..core.model import Rewrite
@@ -97,6 +98,11 @@ class _Round:
         needed, maker = len(earlier) == len(wanted), self._maker.get(name)
         if maker in self.useless:
             return
+        if maker and pin and not {problem.devices[device] for device in pin.devices} & {*maker.for_devices}:
+            self.useless[maker] = (
+                f"the pin {pin.pattern!r} would take {problem.graph.describe(node)} elsewhere"
+            )
+            return
         if maker and able and not pin and not maker.needed and self._is_adapter(node, maker):
             return  # It runs on the other side of a cut. Whether that pays is judged at the end.
         unmet = maker and why_not_taken(problem, node, maker.for_devices)
@@ -124,8 +130,7 @@ class _Round:
     def _candidates(self, node: int, targets: Sequence[Target]) -> Iterator[Rewrite]:
         """Yield the rewrites that are still to be tried on a node, each for the devices that may use it."""
         problem, graph = self._problem, self._problem.graph
-        if graph.reads_open_shape(node) or node in graph.shape_arithmetic:  # No rule fixes a shape.
-            targets = [t for t in targets if not (t.capabilities.static_shapes or t.limits.static_shapes)]
+        targets = [target for target in targets if not is_too_open(graph, node, target)]
         chain = _chain(graph.names[node], self._maker)
         if not targets or node in graph.nested or len(chain) >= LONGEST_CHAIN:
             return
@@ -164,6 +169,12 @@ class _Round:
         )
         tolerance = problem.options.tolerance if "accuracy" not in problem.measured else None
         return max(tolerance or 0.0, *(ROUNDING.get(precision or "", 0.0) for precision in precisions))
+
+
+def is_too_open(graph: Graph, node: int, target: Target) -> bool:
+    """Tell whether open dimensions keep a node off a device, which no rewrite can change."""
+    static = target.capabilities.static_shapes or target.limits.static_shapes
+    return static and (graph.reads_open_shape(node) or node in graph.shape_arithmetic)
 
 
 def _chain(name: str, makers: Mapping[str, Rewrite]) -> list[Rewrite]:

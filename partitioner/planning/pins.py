@@ -34,10 +34,10 @@ def own_patterns(patterns: Patterns, graph: Graph, node: int) -> list[str]:
     makers = [name]
     while maker := graph.rewritten_from.get(makers[-1]):
         makers.append(maker)
-    if (first := makers[-1]) not in (name, origin):  # Rules made it from a node of a function or a body.
-        return patterns.matching(first, graph.outcomes[first].op, origin, origin_op) or patterns.matching(
-            name, op, origin, origin_op
-        )
+    if (first := makers[-1]) != name and (
+        found := patterns.matching(first, graph.outcomes[first].op, origin, origin_op)
+    ):
+        return found  # A pin on a rewritten node is stronger than any on its parts.
     return patterns.matching(name, op, origin, origin_op)
 
 

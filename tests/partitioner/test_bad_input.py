@@ -96,7 +96,7 @@ def test_a_huge_constant_is_not_folded():
 
 def test_an_op_that_no_device_has():
     with pytest.raises(UnsupportedError) as caught:
-        partitioner.partition(DET, ["OV:CPU"])
+        partitioner.partition(DET, ["OV:CPU"], rewrite=False)
     assert str(caught.value).splitlines() == [
         "No listed device can run node 'det_3' (Det, float32[8,3,3]).",
         "  OV:CPU: no conversion rule for Det-21",
@@ -132,7 +132,7 @@ def test_a_wrong_argument(arguments, error, words):
 
 def test_a_pin_on_a_device_that_refuses():
     with pytest.raises(PinError, match=r"(?s)'op:Det'.*'det_3'.*no conversion rule"):
-        partitioner.partition(DET, "CPU", affinity={"op:Det": "OV:CPU"})
+        partitioner.partition(DET, "CPU", affinity={"op:Det": "OV:CPU"}, rewrite=False)
     assert check(DET, {"x": floats(8, 3, 3)}, "CPU", affinity={"op:Det": "cpu"}).affinity == {
         "det_3": "ORT:CPU"
     }

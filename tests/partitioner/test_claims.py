@@ -93,7 +93,7 @@ def test_a_claim_is_not_used_where_another_device_must_run_between_its_nodes(fak
     refuse = only_within("Erf", set("damy"))
     devices = [fake("F", refuse, refuse, exclude_ops=["Tanh"]), B]
     model = parse(f"g (float[1,8] x) => (float[1,8] y) {{ {text} }}", **WEIGHTS)
-    assert check(model, X, devices, strict=True, **LOOSE).affinity["e"] == "B"
+    assert check(model, X, devices, strict=True, rewrite=False, **LOOSE).affinity["e"] == "B"
 
 
 def test_a_memory_budget_or_a_loaded_plan_never_leaves_the_erf_alone(fake, fusing, tmp_path):

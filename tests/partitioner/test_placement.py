@@ -26,14 +26,18 @@ def failing_on(*names):
 
 def test_only_the_node_that_fails_to_compile_falls_back(fake):
     with pytest.warns(PartitionerWarning, match="'c'.*internal error 17"):
-        plan = check(parse(FIVE), X, [fake("F", failing_on("c")), B])
+        plan = check(parse(FIVE), X, [fake("F", failing_on("c")), B], rewrite=False)
     assert plan.affinity == {"a": "F", "b": "F", "c": "B", "d": "F", "e": "F"}
     assert "compile failure" in plan.explain("c") and "internal error 17" in plan.explain("c")
 
 
 def test_nodes_that_fail_only_together_are_parted(fake):
     with pytest.warns(PartitionerWarning):
-        assert layout(check(parse(FIVE), X, [fake("F", failing_on("b", "d")), B])) == ["F", "B", "F"]
+        assert layout(check(parse(FIVE), X, [fake("F", failing_on("b", "d")), B], rewrite=False)) == [
+            "F",
+            "B",
+            "F",
+        ]
 
 
 def test_strict_or_no_other_device_raises(fake):
@@ -41,7 +45,7 @@ def test_strict_or_no_other_device_raises(fake):
     with pytest.raises(CompileError, match=r"(?s)'c'.*internal error 17.*strict"):
         check(parse(FIVE), X, [device, B], strict=True)
     with pytest.raises(CompileError, match=r"(?s)'c'.*No other listed device"):
-        check(parse(FIVE), X, [device])
+        check(parse(FIVE), X, [device], rewrite=False)
 
 
 def test_qnn_without_a_chip_claims_selu_and_fails_to_compile_it(qnn):
@@ -49,7 +53,8 @@ def test_qnn_without_a_chip_claims_selu_and_fails_to_compile_it(qnn):
     program = """from tests.oracle import *
 model = parse("g (float[1,4] x) => (float[1,4] c) { a = Relu(x) b = Selu(a) c = Sigmoid(b) }")
 npu = Device("NPU", "ORT:QNN", options={"soc_model": 0, "htp_arch": 0})
-plan = check(model, {"x": floats(1, 4)}, [npu, "ORT:CPU"], 1e-2)
+assert layout(check(model, {"x": floats(1, 4)}, [npu, "ORT:CPU"], 1e-2, strict=True))[0] == "NPU"
+plan = check(model, {"x": floats(1, 4)}, [npu, "ORT:CPU"], 1e-2, rewrite=False)
 assert layout(plan) == ["NPU", "ORT:CPU", "NPU"] and "Failed to finalize" in plan.explain("b")"""
     subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
 
@@ -57,7 +62,7 @@ assert layout(plan) == ["NPU", "ORT:CPU", "NPU"] and "Failed to finalize" in pla
 def test_support_differs_between_the_four_devices(webgpu, qnn):
     model = parse("""g (float[2,2] x) => (float[2,2] e, float[2,2] s, float[2,2] h, float d) {
         e = Erf(x) s = Sign(x) h = Hardmax(x) d = Det(x) }""")
-    plan = check(model, {"x": floats(2, 2)}, [webgpu, qnn, "CPU"], 1e-2)
+    plan = check(model, {"x": floats(2, 2)}, [webgpu, qnn, "CPU"], 1e-2, rewrite=False)
     assert plan.affinity == {"e": webgpu, "s": qnn, "h": "OV:CPU", "d": "ORT:CPU"}
 
 
@@ -81,7 +86,7 @@ def test_a_node_that_the_runtime_optimises_away_follows_its_neighbour():
         "g (float[2,2] x) => (float y) { a = Identity(x) b = Relu(a) c = Det(b) d = Dropout(c) "
         "y = Identity(d) }"
     )
-    assert layout(check(model, {"x": floats(2, 2)}, "CPU")) == CPUS
+    assert layout(check(model, {"x": floats(2, 2)}, "CPU", rewrite=False)) == CPUS
 
 
 def test_shape_stays_with_the_tensors_producer():

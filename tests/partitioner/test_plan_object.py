@@ -54,7 +54,9 @@ def test_a_pickle_runs_in_another_process_without_the_models_files(tmp_path):
 
 def test_an_error_of_planning_can_be_pickled():
     with pytest.raises(partitioner.UnsupportedError) as raised:
-        partitioner.partition(parse("g (float[2,2] x) => (float y) { y = Det(x) }"), ["OV:CPU"])
+        partitioner.partition(
+            parse("g (float[2,2] x) => (float y) { y = Det(x) }"), ["OV:CPU"], rewrite=False
+        )
     assert str(pickle.loads(pickle.dumps(raised.value))) == str(raised.value)
 
 

@@ -67,6 +67,15 @@ def test_a_pin_in_a_function_holds_through_a_chain_of_rules(pin):
     assert layout(plan) == ["N", "B"] and len(rewritten(plan)) == 2
 
 
+def test_a_pin_on_an_op_neither_splits_a_rewrite_nor_beats_the_pin_on_its_node():
+    model = parse("g (float[4,8] x) => (float[4,8] y) { a = Neg(x) b = Softsign(a) y = Div(b, x) }")
+    devices = [without("Softsign"), B]
+    plan = check(model, X, devices, affinity={"op:Div": "B"})
+    assert not rewritten(plan) and "the pin 'op:Div' would take" in plan.explain("b")
+    plan = check(model, X, devices, affinity={"op:Div": "B", "op:Softsign": "N"})
+    assert layout(plan) == ["N", "B"] and plan.subgraphs[1].nodes == ("y",)
+
+
 def test_only_the_reshapes_at_the_ends_of_a_high_rank_stay_behind():
     lines = " ".join(f"v{k + 1} = MatMul(v{k}, w)" for k in range(20))
     model = parse(f"g (float[2,2,2,4,8] v0) => (float[2,2,2,4,8] v20) {{ {lines} }}", w=floats(8, 8) / 3)

@@ -78,10 +78,10 @@ def test_a_manifest_that_breaks_the_schema_names_the_field(tmp_path):
 
 
 def test_a_dump_of_version_1_fits_the_schema_and_todays_has_the_same_content(tmp_path):
-    """The stored dump was written by the first release, for the same call."""
+    """The stored dump was written by the first release, which had no rules, for the same call."""
     model, inputs = layers(3, 8)
     devices = [partitioner.Device("A", "ORT:CPU", exclude_ops=["Tanh"]), "ORT:CPU"]
-    partitioner.partition(model, devices, affinity={"m2": "ORT:CPU"}).dump(tmp_path, inputs)
+    partitioner.partition(model, devices, affinity={"m2": "ORT:CPU"}, rewrite=False).dump(tmp_path, inputs)
     stored = (Path(__file__).with_name("version1") / "dump.json").read_text()
     old, new = json.loads(stored), json.loads((tmp_path / "dump.json").read_text())
     msgspec.convert(old, dump_schema.Dump, strict=False)

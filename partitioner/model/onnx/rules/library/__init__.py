@@ -16,7 +16,7 @@ _TURNS = {
 }
 """When the rules of a module, or single rules, are tried. All others have the turn 0.
 
-A high rank or an int64 vanishes only if the nodes on both sides of it drop it in the same round, so those rules
+A high rank or an int64 vanishes only if the nodes on both sides drop it in the same round, so those rules
 come first. Others lose nothing by that, since they are tried on the new nodes. Rules for many ops come last.
 """
 
