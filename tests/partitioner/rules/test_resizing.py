@@ -64,6 +64,11 @@ def test_old_opsets(mode):
     check_resize(parse(text % ">(x, s)", 9, s=np.float32([1, 1, 3, 2])))
 
 
+@pytest.mark.parametrize("mode", [mode for mode in MODES if "antialias" not in mode])
+def test_a_scale_that_leaves_one_axis_as_long_as_it_was(mode):
+    check_resize(resize(mode, "x, , s", s=np.float32([1, 1, 1.1, 2])))
+
+
 def test_an_empty_batch():
     check_rule(
         RULE, resize('mode = "linear"', "x, , s", s=np.float32([1, 1, 2, 2])), [{"x": floats(0, 2, 6, 5)}]

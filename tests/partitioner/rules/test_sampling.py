@@ -25,13 +25,19 @@ def test_affine_grid_as_matmul(size, corners):
     check_rule("affine_grid_as_matmul", model, with_small_infinities(model))
 
 
-@pytest.mark.parametrize(("corners", "opset", "mode"), [(0, 16, "bicubic"), (1, 22, "cubic")])
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
-def test_cubic_sample_as_nearest(corners, opset, mode, padding):
-    attributes = f'mode = "{mode}", padding_mode = "{padding}", align_corners = {corners}'
-    text = f"g (float[2,3,5,4] x) => (y) {{ y = GridSample<{attributes}>(x, grid) }}"
-    model = parse(text, opset, grid=floats(2, 6, 3, 2))
-    check_rule("cubic_sample_as_nearest", model, with_small_infinities(model))
+@pytest.mark.parametrize(
+    ("mode", "opset", "sizes"), [("bicubic", 16, [5, 4]), ("nearest", 22, [5, 4]), ("linear", 22, [3, 5, 4])]
+)
+def test_grid_sample_as_gather(padding, mode, opset, sizes):
+    grid = floats(2, *[3] * len(sizes), len(sizes))
+    if mode == "nearest":  # Many of these lie just between two pixels.
+        grid = np.round(grid * 2) / 2
+    for corners in (0, 1):
+        attributes = f'mode = "{mode}", padding_mode = "{padding}", align_corners = {corners}'
+        text = f"g (float{[2, 3, *sizes]} x) => (y) {{ y = GridSample<{attributes}>(x, grid) }}"
+        model = parse(text, opset, grid=grid)
+        check_rule("grid_sample_as_gather", model, with_small_infinities(model))
 
 
 @pytest.mark.parametrize(

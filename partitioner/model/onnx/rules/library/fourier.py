@@ -23,7 +23,8 @@ def dft_as_matmul(g: Builder, x: Value, length: Value | None = None, axis: Value
     by_part = np.stack([waves, waves * 1j][:parts], axis=1)
     matrix = np.stack([by_part.real] if to_real else [by_part.real, by_part.imag], axis=-1)
     order = [*(other for other in range(x.rank - 1) if other != at), at, x.rank - 1]
-    x, kept = take(x, at, range(read)), [0] * (x.rank - 2)
+    sizes = [(x.info.type.shape or ())[other] for other in order[:-2]]
+    x, kept = take(x, at, range(read)), [size if isinstance(size, int) else 0 for size in sizes]
     if at != x.rank - 2:
         x = g.Transpose(x, perm=order)
     flat = g.Reshape(x, [*kept, read * parts]) @ matrix.reshape(read * parts, -1)

@@ -70,8 +70,10 @@ def _axes(g: Builder, x: Value, others: tuple[Value | None, ...]) -> list[_Axis]
         if (start, end) != (0, 1):
             require(sizes and factor != 1, "runtimes differ on the size of this cropped axis")
         if factor != 1:
-            require(int(length) != x.size(axis), "runtimes differ on a scale that leaves the size as it is")
             found.append(_Axis(axis, x.size(axis), int(length), factor, (_F(start), _F(end))))
+    same = [each.new_length == each.length for each in found]
+    differ = any(same) and (all(same) or g.attributes.get("antialias"))
+    require(not differ, "runtimes differ on scales that leave the size as it is")
     declared = g.node.outputs[0] and g.node.outputs[0].shape
     agrees = not declared or all(declared[each.axis] in (None, each.new_length) for each in found)
     require(agrees, "runtimes round the new size in different ways")

@@ -26,27 +26,31 @@ def affine_grid_as_matmul(g: Builder, theta: Value, size: Value) -> Value:
 
 
 @rule("GridSample")
-def cubic_sample_as_nearest(g: Builder, x: Value, grid: Value) -> Value:
-    """Write a cubic GridSample as a weighted sum of the 16 pixels around each point."""
-    require("cubic" in g.attributes["mode"] and x.rank == 4 and x.dtype == grid.dtype)
-    (batch, height, width, _), corners = grid.shape, g.attributes["align_corners"]
-    sizes, points = np.array([x.size(3), x.size(2)]), height * width
-    require(batch * points * x.size(1) and sizes.min() > corners)
-    half, centre = (sizes - corners) / 2, (sizes - 1) / 2
-    places = grid.reshape([batch, 1, points, 2]) * half + centre
-    corner = g.Floor(places)
-    t = places - corner
-    s = 1 - t
-    outer = t * s * _CUBIC
-    inner = [((u * (_CUBIC + 2) - (_CUBIC + 3)) * u * u + 1) for u in (t, s)]
-    both = g.Concat(outer * s, *inner, outer * t, axis=1)
-    across = take(both, 3, [0]).reshape([batch, 1, 4, points])
-    down = take(both, 3, [1]).reshape([batch, 4, 1, points])
-    steps = np.stack(np.meshgrid(range(-1, 3), range(-1, 3)), axis=-1).reshape(1, 16, 1, 2)
-    around = (corner + (steps - centre)) / half
-    pixels = g.GridSample(x, around, **{**g.attributes, "mode": "nearest"})
-    terms = pixels * (down * across).reshape([batch, 1, 16, points])
-    return g.ReduceSum(terms, axes=[2], keepdims=0).reshape([batch, x.size(1), height, width])
+def grid_sample_as_gather(g: Builder, x: Value, grid: Value) -> Value:
+    """Write a GridSample as a Gather of the pixels around each point, and their weighted sum."""
+    (batch, channels, *sizes), counts = x.shape, grid.shape[1:-1]
+    points, corners = math.prod(counts), g.attributes["align_corners"]
+    require(x.dtype == grid.dtype and batch * channels * points and min(sizes) > corners)
+    require(batch * math.prod(sizes) < 2**31 and len(sizes) <= 3)
+    grid = grid.reshape([batch, points, len(sizes)])
+    index, weight, overshoot = g.constant(np.arange(batch).reshape(-1, 1, 1), "int32"), None, None
+    for at, size in enumerate(sizes):  # A grid lists the axes from last to first.
+        place = take(grid, 2, [len(sizes) - 1 - at]).reshape([batch, 1, points])
+        taps, weights = _neighbours(g, place * ((size - corners) / 2) + (size - 1) / 2)
+        pixel = g.Clip(_reflected(g, taps, size), min=0, max=size - 1)
+        index = _paired("Add", index * size, pixel.cast("int32"))
+        weight = _paired("Mul", weight, weights) if weights else None
+        if g.attributes["padding_mode"] == "zeros":
+            overshoot = _paired("Max", overshoot, g.Abs(taps - pixel))
+    image = g.Transpose(x.reshape([batch, channels, math.prod(sizes)]), perm=[1, 0, 2]).reshape(
+        [channels, -1]
+    )
+    read = g.Gather(image, index, axis=1)
+    if overshoot:
+        read = g.Where(overshoot < 0.5, read, 0)
+    if weight:
+        read = g.ReduceSum(read * weight, axes=[2])
+    return g.Transpose(read, perm=[1, 0, 2, 3]).reshape([batch, channels, *counts])
 
 
 @rule("DeformConv")
@@ -70,3 +74,35 @@ def deform_conv_as_grid_sample(
         read = read * mask.reshape([batch * groups, 1, taps, points])
     columns = read.reshape([batch, channels * taps, *counts])
     return g.Conv(columns, weight.reshape([outputs, inputs * taps, 1, 1]), bias, group=g.attributes["group"])
+
+
+def _neighbours(g: Builder, place: Value) -> tuple[Value, Value | None]:
+    """Return the pixels of one axis that each point reads, along the second axis, and their weights."""
+    if g.attributes["mode"] == "nearest":
+        return g.Round(place), None
+    first = g.Floor(place)
+    t = place - first
+    s = 1 - t
+    if "linear" in g.attributes["mode"]:
+        return first + np.arange(2)[:, None], g.Concat(s, t, axis=1)
+    outer = t * s * _CUBIC
+    inner = [(u * (_CUBIC + 2) - (_CUBIC + 3)) * u * u + 1 for u in (t, s)]
+    return first + np.arange(-1, 3)[:, None], g.Concat(outer * s, *inner, outer * t, axis=1)
+
+
+def _reflected(g: Builder, taps: Value, size: int) -> Value:
+    if g.attributes["padding_mode"] != "reflection":
+        return taps
+    corners = g.attributes["align_corners"]
+    period = 2 * (size - corners)
+    phase = taps - g.Floor((taps + 0.5) / period) * period
+    return g.Min(phase, period - 1 + corners - phase)
+
+
+def _paired(op: str, first: Value | None, second: Value) -> Value:
+    """Combine each neighbour on the earlier axes with each on the next axis."""
+    if first is None:
+        return second
+    g, (batch, count, points) = second.builder, second.shape
+    pairs = g.op(op, g.Unsqueeze(first, axes=[2]), g.Unsqueeze(second, axes=[1]))
+    return pairs.reshape([batch, first.size(1) * count, points])
