@@ -8,6 +8,8 @@ from onnx import defs
 from affinity.defects import Defect
 from affinity.graph import Node
 
+from . import image_forms
+
 
 def _weight_shape(conv: Node) -> Any:
     """Return the shape of a Conv's weight, or None if a dimension is unknown."""
@@ -212,5 +214,61 @@ ON_QNN = (
         when=lambda node: any(
             node.attributes.get(f"{side}_window_size", -1) >= 0 for side in ("left", "right")
         ),
+    ),
+    Defect(
+        "average_pool_padding",
+        ["AveragePool", "LpPool"],
+        "QNN can give wrong averages or crash if a window reaches past the input",
+        seen_in="2.7",
+        when=image_forms.reads_padding,
+    ),
+    Defect(
+        "max_pool_padding",
+        ["MaxPool"],
+        "QNN can leave zeros in a padded MaxPool whose size and stride are 2",
+        seen_in="2.7",
+        when=image_forms.halves_with_padding,
+    ),
+    Defect(
+        "resize_nearest",
+        ["Resize", "Upsample"],
+        "QNN rounds the positions of this Resize to other neighbours",
+        seen_in="2.7",
+        when=image_forms.picks_other_neighbours,
+    ),
+    Defect(
+        "resize_scale",
+        ["Resize", "Upsample"],
+        "QNN takes the positions of a Resize from its sizes alone",
+        seen_in="2.7",
+        when=image_forms.has_other_scale,
+    ),
+    Defect(
+        "resize_excluding",
+        ["Resize"],
+        "QNN ignores Resize's exclude_outside",
+        seen_in="2.7",
+        equal={"exclude_outside": [1]},
+    ),
+    Defect(
+        "resize_linear",
+        ["Resize", "Upsample"],
+        "QNN misplaces a linear Resize of opset 10 or of a volume",
+        seen_in="2.7",
+        when=image_forms.is_old_or_volumetric,
+    ),
+    Defect(
+        "grid_sample_ties",
+        ["GridSample"],
+        "QNN does not round a point between two pixels to the even one",
+        seen_in="2.7",
+        equal={"mode": ["nearest"]},
+    ),
+    Defect(
+        "space_to_depth_mode",
+        ["SpaceToDepth"],
+        "QNN ignores SpaceToDepth's mode",
+        seen_in="2.7",
+        equal={"mode": ["CRD"]},
     ),
 )

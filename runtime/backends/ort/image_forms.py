@@ -1,0 +1,73 @@
+"""Tells which forms of pooling and resizing QNN gets wrong. Each test errs on the safe side."""
+
+from typing import Any
+
+from affinity.graph import Node
+
+_RIGHT_IN_WHOLE_MULTIPLES = {
+    ("asymmetric", "floor"),
+    ("half_pixel", "round_prefer_floor"),
+    ("half_pixel", "round_prefer_ceil"),
+    ("pytorch_half_pixel", "round_prefer_floor"),
+    ("pytorch_half_pixel", "round_prefer_ceil"),
+}
+
+
+def reads_padding(pool: Node) -> bool:
+    """Tell whether a window of a pooling node reaches past its input."""
+    attributes, lengths = pool.attributes, _lengths(pool)[2:]
+    kernels = attributes["kernel_shape"]
+    windows = zip(lengths, kernels, attributes.get("strides") or [1] * len(kernels), strict=False)
+    overhangs = any((new - 1) * stride + kernel > old for (old, new), kernel, stride in windows)
+    return overhangs or any(attributes.get("pads", ()))
+
+
+def halves_with_padding(pool: Node) -> bool:
+    """Tell whether windows of two, in steps of two, start in the padding."""
+    attributes = pool.attributes
+    halves = (2, 2) in zip(attributes["kernel_shape"], attributes.get("strides", ()), strict=False)
+    first = attributes.get("pads", ())[: len(attributes["kernel_shape"])]
+    return halves and (any(first) or (attributes.get("auto_pad") == "SAME_LOWER" and reads_padding(pool)))
+
+
+def picks_other_neighbours(resize: Node) -> bool:
+    """Tell whether a Resize in nearest mode does anything but repeat each element."""
+    attributes = resize.attributes
+    modes = (
+        attributes.get("coordinate_transformation_mode", "asymmetric"),
+        attributes.get("nearest_mode", "floor"),
+    )
+    repeats = modes in _RIGHT_IN_WHOLE_MULTIPLES and not any(
+        new % (old or 1) for old, new in _lengths(resize)
+    )
+    return attributes["mode"] == "nearest" and not repeats
+
+
+def has_other_scale(resize: Node) -> bool:
+    """Tell whether the positions of a Resize do not follow from the sizes of its input and output alone."""
+    attributes, lengths = resize.attributes, _lengths(resize)
+    if attributes.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+        return True
+    mode = attributes.get("coordinate_transformation_mode")
+    if mode == "pytorch_half_pixel" and any(new == 1 < old for old, new in lengths):
+        return True
+    position = 1 if resize.opset < 11 else 2
+    scales = resize.constant(position) if position < len(resize.inputs) else None
+    factors = attributes.get("scales", ()) if scales is None else scales.tolist()
+    chosen = [lengths[axis] for axis in attributes.get("axes", ()) if lengths] or lengths
+    uneven = any(abs(old * factor - new) > 1e-3 for (old, new), factor in zip(chosen, factors, strict=False))
+    return uneven and mode != "align_corners"
+
+
+def is_old_or_volumetric(resize: Node) -> bool:
+    """Tell whether a Resize in linear mode is of opset 10, or has five dimensions."""
+    old = resize.op == "Resize" and resize.opset == 10
+    return resize.attributes["mode"] == "linear" and (old or len(_lengths(resize)) == 5)
+
+
+def _lengths(node: Node) -> list[tuple[Any, Any]]:
+    """Return each axis's length in the first input and output. QNN takes no open dimension in any case."""
+    given, result = node.inputs[0], node.outputs[0]
+    if not (given and result and given.static and result.static):
+        return []
+    return list(zip(given.shape or (), result.shape or (), strict=False))
