@@ -230,6 +230,13 @@ ON_QNN = (
         when=image_forms.halves_with_padding,
     ),
     Defect(
+        "pad_edge",
+        ["Pad"],
+        "QNN can fill a Pad in edge mode with arbitrary numbers",
+        seen_in="2.7",
+        equal={"mode": ["edge"]},
+    ),
+    Defect(
         "resize_nearest",
         ["Resize", "Upsample"],
         "QNN rounds the positions of this Resize to other neighbours",

@@ -54,8 +54,8 @@ def scaled(x: Value, axis: int, factors: np.ndarray) -> Value:
 
 
 def along(x: Value, axis: int, vector: np.ndarray) -> np.ndarray:
-    """Return a vector in the shape that broadcasts along one axis of `x`."""
-    return vector.reshape(-1, *[1] * (x.rank - 1 - axis))
+    """Return a vector in the shape that broadcasts along one axis of `x`. QNN can crash on a lower rank."""
+    return vector.reshape([-1 if at == axis else 1 for at in range(x.rank)])
 
 
 def total(terms: Iterable[Value]) -> Value:

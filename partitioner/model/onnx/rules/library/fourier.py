@@ -27,6 +27,8 @@ def dft_as_matmul(g: Builder, x: Value, length: Value | None = None, axis: Value
     x, kept = take(x, at, range(read)), [size if isinstance(size, int) else 0 for size in sizes]
     if at != x.rank - 2:
         x = g.Transpose(x, perm=order)
-    flat = g.Reshape(x, [*kept, read * parts]) @ matrix.reshape(read * parts, -1)
+    # QNN refuses a MatMul with a matrix of rank 2 between these two Reshapes.
+    ones = [1] * len(kept) if all(kept) else []
+    flat = g.Reshape(x, [*kept, read * parts]) @ matrix.reshape(*ones, read * parts, -1)
     result = g.Reshape(flat, [*kept, *matrix.shape[2:]])
     return result if at == x.rank - 2 else g.Transpose(result, perm=np.argsort(order))

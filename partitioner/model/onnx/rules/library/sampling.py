@@ -45,7 +45,7 @@ def grid_sample_as_gather(g: Builder, x: Value, grid: Value) -> Value:
     image = g.Transpose(x.reshape([batch, channels, math.prod(sizes)]), perm=[1, 0, 2]).reshape(
         [channels, -1]
     )
-    read = g.Gather(image, index, axis=1)
+    read = g.Gather(image, index.reshape([math.prod(index.shape)]), axis=1).reshape([channels, *index.shape])
     if overshoot:
         read = g.Where(overshoot < 0.5, read, 0)
     if weight:
