@@ -164,3 +164,8 @@ def test_every_built_in_rule_has_a_test():
     here = Path(__file__).parent
     tests = "".join(path.read_text() for path in (here / "rules").glob("*.py"))
     assert [name for name in all_rules() if f'"{name}"' not in tests] == []
+
+
+@pytest.mark.parametrize("op", ["Relu", "LeakyRelu", "Elu", "Sigmoid"])
+def test_a_rule_does_not_broadcast_in_an_opset_that_cannot(op):
+    check(parse(f"g (float[4,8] x) => (float[4,8] y) {{ y = {op}(x) }}", opset=7), X, [without(op), B])

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, defs, helper, numpy_helper
 
-from affinity.graph import Graph, Node
+from affinity.graph import Graph, Node, op_set
 from runtime.onnx_model import opsets
 
 from ..infer import Inference, schema_of
@@ -20,6 +20,11 @@ from ..weights import tensor_array
 from .intervals import Interval, find_intervals
 
 REVERSIBLE = "A Cast of the output gives back the input."
+_BROADCASTS_SINCE = {
+    **dict.fromkeys(op_set("Add And Div Equal Greater Less Mul Or Pow PRelu Sub Xor"), 7),
+    **dict.fromkeys(op_set("Max Mean Min Sum"), 8),
+}
+"""Before these opsets, all operands must have one shape. ONNX's checks do not notice if they differ."""
 
 
 class NotApplicable(Exception):
@@ -180,6 +185,9 @@ class Builder:
                 given[positions[key]] = value
         count = max((at + 1 for at, value in given.items() if value is not None), default=0)
         read = [self._operand(schema, at, given) for at in range(count)]
+        if self.opset < _BROADCASTS_SINCE.get(op, 0):
+            shapes = {value.shape for value in read if value}
+            require(len(shapes) == 1, f"{op} does not broadcast in opset {self.opset}")
         node = helper.make_node(op, [value.name if value else "" for value in read], [])
         node.output.extend(self._fresh(op) for _ in range(outputs or 1))
         node.attribute.extend(attributes)
