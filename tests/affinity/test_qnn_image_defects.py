@@ -1,4 +1,7 @@
-"""QNN's defects in pooling, resizing and sampling are shown on the runtime alone, and avoided."""
+"""QNN's defects with images and LSTM are shown on the runtime alone, and avoided."""
+
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -7,7 +10,7 @@ from partitioner.verify.error import relative_error
 from tests.oracle import check, floats, layout, parse, unsplit
 
 from .test_qnn_arithmetic_defects import on_qnn_alone
-from .test_qnn_index_defects import assert_shown
+from .test_qnn_index_defects import ALONE, assert_shown
 
 IMAGE = (1, 2, 6, 6)
 DOUBLE = np.float32([1, 1, 2, 2])
@@ -20,6 +23,7 @@ CASES = {
     ),
     "max_pool_padding": ("MaxPool<kernel_shape = [2,2], strides = [2,2], pads = [1,1,1,1]>(x)", 21, IMAGE, 0),
     "pad_edge": ('Pad<mode = "edge">(x, w)', 21, IMAGE, np.int64([0, 0, 1, 1, 0, 0, 1, 1])),
+    "lstm_input_forget": ("LSTM<hidden_size = 2, input_forget = 1>(x, w, w)", 21, (3, 1, 2), floats(1, 8, 2)),
     "resize_nearest": ("Resize(x, , , w)", 21, IMAGE, np.int64([1, 2, 9, 9])),
     "resize_scale": ('Resize<mode = "linear">(x, , w)', 21, IMAGE, np.float32([1, 1, 1.6, 1.6])),
     "resize_excluding": ('Resize<mode = "cubic", exclude_outside = 1>(x, , w)', 21, IMAGE, DOUBLE),
@@ -41,3 +45,13 @@ def test_defect(call, opset, shape, weight, qnn):
     inputs = {"x": floats(*shape)}
     assert layout(check(model, inputs, [qnn, "ORT:CPU"], 4e-3)) == [qnn]
     assert_shown(relative_error(on_qnn_alone(model, inputs), unsplit(model, inputs)) > 1e-2)
+
+
+def test_max_pool_columns(qnn):
+    model = parse("g (float[2,2,8,6] x) => (y) { y = MaxPool<kernel_shape = [2,1], strides = [2,2]>(x) }")
+    assert layout(check(model, {"x": floats(2, 2, 8, 6)}, [qnn, "ORT:CPU"], 4e-3)) == [qnn]
+    script = ALONE + ".run(None, {'x': numpy.ones((2, 2, 8, 6), 'float32')})"
+    command = [sys.executable, "-c", "import numpy" + script]
+    done = subprocess.run(command, input=model.SerializeToString(), capture_output=True, timeout=60)
+    assert b"compiling" in done.stdout
+    assert_shown(done.returncode < 0)

@@ -237,6 +237,20 @@ ON_QNN = (
         equal={"mode": ["edge"]},
     ),
     Defect(
+        "max_pool_columns",
+        ["MaxPool"],
+        "QNN can crash on a MaxPool whose windows are one element wide, in steps of two",
+        seen_in="2.7",
+        when=image_forms.skips_columns,
+    ),
+    Defect(
+        "lstm_input_forget",
+        ["LSTM"],
+        "QNN ignores LSTM's input_forget",
+        seen_in="2.7",
+        equal={"input_forget": [1]},
+    ),
+    Defect(
         "resize_nearest",
         ["Resize", "Upsample"],
         "QNN rounds the positions of this Resize to other neighbours",

@@ -30,6 +30,12 @@ def halves_with_padding(pool: Node) -> bool:
     return halves and (any(first) or (attributes.get("auto_pad") == "SAME_LOWER" and reads_padding(pool)))
 
 
+def skips_columns(pool: Node) -> bool:
+    """Tell whether windows are several rows high and one column wide, and take steps of two."""
+    (*heights, width), strides = pool.attributes["kernel_shape"], pool.attributes.get("strides", ())
+    return width == 1 < max(heights, default=1) and set(strides) == {2}
+
+
 def picks_other_neighbours(resize: Node) -> bool:
     """Tell whether a Resize in nearest mode does anything but repeat each element."""
     attributes = resize.attributes

@@ -18,6 +18,8 @@ def test_dft_as_matmul(inverse, onesided, parts):
         (20, "x, n, a", 1, 9),
         (20, "x, n", 2, 7),
     ]
+    if inverse and onesided:  # The length must suit the number of frequencies.
+        forms[2:] = [(17, "x, n", 1, 11), (20, "x, n", 2, 8)]
     for opset, operands, axis, length in forms:
         node = f"y = DFT<inverse = {inverse}, onesided = {onesided}>({operands})"
         text = f"g (float[b,6,5,{parts}] x) => (y) {{ {node} }}"
@@ -30,6 +32,7 @@ def test_dft_as_matmul(inverse, onesided, parts):
 
         inputs = [*list(trial_inputs(model))[:3], {"x": floats(0, 6, 5, parts)}]
         check_rule("dft_as_matmul", model, inputs, oracle=oracle)
+        check_rule("dft_as_matmul", model, inputs[:1])
 
 
 @pytest.mark.parametrize("special", [np.inf, np.nan])

@@ -36,7 +36,9 @@ def test_pads_that_are_attributes_or_long_or_on_nothing():
     for rule in ("pad_as_concat", "pad_as_gather"):
         check_rule(rule, pad("wrap", [5, 0, 9, 0, 1, 0]))
     check_rule("pad_as_concat", pad("constant", PADS[0], "2,0,4"))
-    assert rewritten("pad_in_plain_form", pad("constant", [0, -6, 0, 0, 2, 0])) is None
+    too_long = pad("constant", [0, -6, 0, 0, 2, 0])
+    assert rewritten("pad_in_plain_form", too_long) is None
+    check_rule("pad_as_gather", too_long)
 
 
 @pytest.mark.parametrize(("mode", "opset"), [("constant", 11), ("edge", 11), *((m, 21) for m in MODES)])

@@ -50,7 +50,9 @@ def test_max_pool():
     assert len(fitting) > 12
     for model in fitting:
         check_rule("max_pool_on_edge_pads", model, without_nan(model))
-    for model in pools("MaxPool", 12, outputs="y, i", extra=["storage_order = 0", "storage_order = 1"]):
+    for model in pools(
+        "MaxPool", 12, (1, 2), outputs="y, i", extra=["storage_order = 0", "storage_order = 1"]
+    ):
         check_rule("max_pool_with_indices", model, without_nan(model))
 
 

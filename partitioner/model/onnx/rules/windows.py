@@ -6,6 +6,7 @@ import numpy as np
 
 from affinity.graph import Node
 
+from .axes import LARGEST_TABLE
 from .builder import NotApplicable, require
 
 
@@ -65,6 +66,7 @@ def windows_of(node: Node) -> list[Windows]:
             count += 1
         if attributes.get("ceil_mode") and (count - 1) * stride >= before + length:
             count -= 1
+        require(count * kernel <= LARGEST_TABLE, "the windows are too many")
         found.append(Windows(at + 2, length, count, kernel, stride, dilation, before, after))
     declared = node.outputs[0] and node.outputs[0].shape
     agrees = not declared or all(declared[each.axis] in (None, each.count) for each in found)

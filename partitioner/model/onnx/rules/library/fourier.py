@@ -16,6 +16,7 @@ def dft_as_matmul(g: Builder, x: Value, length: Value | None = None, axis: Value
     n = length.content.item() if length else 2 * (given - 1) if to_real else given
     read, written = min(given, n // 2 + 1 if to_real else n), n // 2 + 1 if onesided and not inverse else n
     require(at < x.rank - 1 and 0 < read * written * 4 <= LARGEST_TABLE)
+    require(not to_real or given == n // 2 + 1, "runtimes differ on a spectrum of another length")
     turns = np.outer(np.arange(read), np.arange(written)) % n / n
     waves = np.exp(2j * np.pi * turns) / n if inverse else np.exp(-2j * np.pi * turns)
     if to_real:  # Most frequencies stand for their mirror images too.

@@ -64,7 +64,7 @@ def pad_as_gather(
     source = x
     if mode == "constant":
         # Otherwise a device that refuses this Pad would refuse the one below too.
-        require(not pads.is_constant)
+        require(not pads.is_constant or known.min(initial=0) < 0)
         source = padded(x, [int(axis in moved) for axis in range(x.rank)] * 2, _fill(g, x, fill))
     for axis, ends in moved.items():
         before, after = (g.Gather(pads, at) if known[at] == HOLE else g.constant(known[at]) for at in ends)
@@ -89,8 +89,9 @@ def tile_as_gather(g: Builder, x: Value, repeats: Value) -> Value:
     result = x
     for axis, count in enumerate(_known(g, repeats, x.rank)):
         if count != 1:
-            length = _length(x, axis)
-            places = g.Range(0, length * (g.Gather(repeats, axis) if count == HOLE else int(count)), 1)
+            length = _length(x, axis).cast("int32")  # Many devices multiply no int64.
+            times = g.Gather(repeats, axis).cast("int32") if count == HOLE else int(count)
+            places = g.Range(0, length * times, 1)
             result = g.Gather(result, g.Mod(places, _at_least(length, 1)), axis=axis)
     return result
 

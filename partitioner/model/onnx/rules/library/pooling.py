@@ -71,6 +71,7 @@ def max_pool_with_indices(g: Builder, x: Value) -> list[Value]:
     axes = windows_of(g.node)
     require(g.wants(1) and all(each.kernel <= MOST_TERMS for each in axes))
     require(0 < math.prod(x.shape) <= LARGEST_TABLE)
+    require(x.rank <= 4, "QNN's compiler can crash on the indices of a volume")
     numbers = np.arange(math.prod(x.shape), dtype=np.int32)
     if g.attributes["storage_order"]:
         numbers = numbers.reshape(*x.shape[:2], *x.shape[:1:-1]).transpose(0, 1, *range(x.rank - 1, 1, -1))
