@@ -89,3 +89,9 @@ def test_tile_as_gather(shape):
     check_rule(
         "tile_as_gather", model, [{**each, "r": random.integers(0, 4, 2)} for each in trial_inputs(model)]
     )
+
+
+def test_run_time_repeats_stay_on_openvino():
+    model = parse("g (float[n,3] x, int64[2] r) => (y) { a = Relu(x) b = Tile(a, r) y = Neg(b) }")
+    for repeats in ([3, 2], [0, 1]):
+        assert layout(check(model, {"x": floats(2, 3), "r": np.int64(repeats)}, CPUS)) == ["OV:CPU"]

@@ -89,10 +89,9 @@ def tile_as_gather(g: Builder, x: Value, repeats: Value) -> Value:
     result = x
     for axis, count in enumerate(_known(g, repeats, x.rank)):
         if count != 1:
-            length = _length(x, axis).cast("int32")  # Many devices multiply no int64.
-            times = g.Gather(repeats, axis).cast("int32") if count == HOLE else int(count)
-            places = g.Range(0, length * times, 1)
-            result = g.Gather(result, g.Mod(places, _at_least(length, 1)), axis=axis)
+            times = take(repeats, 0, [axis]) if count == HOLE else g.constant([count], "int64")
+            rows = g.Expand(g.Range(0, _length(x, axis), 1), g.Concat(times, [1], axis=0))
+            result = g.Gather(result, rows.reshape([-1]), axis=axis)
     return result
 
 
