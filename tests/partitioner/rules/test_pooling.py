@@ -72,7 +72,7 @@ def test_lp_pool():
 @pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
 def test_pooling_in_an_old_opset(op):
     model = parse(
-        f"g (float[n,2,6] x) => (y) {{ y = {op}<kernel_shape = [3], strides = [2], pads = [1,2]>(x) }}", 7
+        f"g (float[3,2,6] x) => (y) {{ y = {op}<kernel_shape = [3], strides = [2], pads = [1,2]>(x) }}", 7
     )
     for rule in ("pool_as_slices", "one_axis_as_two"):
         check_rule(rule, model, [{"x": floats(3, 2, 6)}])
