@@ -44,6 +44,14 @@ def test_gather_stacked_indices(qnn):
     assert_shown(relative_error(on_qnn_alone(model, inputs), unsplit(model, inputs)) > 4e-3)
 
 
+@pytest.mark.parametrize("indices", [[[14]], [[[14, 2]]]])
+def test_gather_one_row(indices, qnn):
+    model = parse("g (float[2,3,20] x) => (y) { y = Gather<axis = 2>(x, i) }", i=np.int64(indices))
+    inputs = {"x": floats(2, 3, 20)}
+    assert layout(check(model, inputs, [qnn, "ORT:CPU"], 2e-3)) == [qnn]
+    assert_shown(relative_error(on_qnn_alone(model, inputs), unsplit(model, inputs)) > 4e-3)
+
+
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_attention_window(side, qnn):
     model = parse(f"g (float[1,2,6,4] x) => (y) {{ y = Attention<{side}_window_size = 1>(x, x, x) }}", 25)

@@ -181,6 +181,28 @@ def test_arithmetic_on_open_shapes_makes_no_subgraph_on_an_npu(qnn):
     assert layout(check(model, X, [qnn, B], affinity={"h": qnn})) == ["B", qnn, "B"]
 
 
+def test_a_scalar_that_onnx_runtimes_own_op_dequantises_keeps_the_shapes_static(qnn):
+    model = parse(
+        """g (float[4,8] x) => (y) { k = com.microsoft.DequantizeLinear(w, s, z) m = Mul(x, k)
+            q = com.microsoft.QuantizeLinear(m, s, z) y = com.microsoft.DequantizeLinear(q, s, z) }""",
+        w=np.uint16(33000),
+        s=np.float32(0.001),
+        z=np.uint16(32768),
+    )
+    assert layout(check(model, X, [qnn, B], 1e-2)) == [qnn]
+
+
+def test_a_quantised_pool_that_a_defect_rules_out_stays_in_one_subgraph(qnn):
+    model = parse(
+        """g (float[1,4,6,6] x) => (y) { q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z)
+            p = AveragePool<kernel_shape = [3,3], pads = [1,1,1,1]>(d)
+            r = QuantizeLinear(p, s, z) y = DequantizeLinear(r, s, z) }""",
+        s=np.float32(0.001),
+        z=np.uint16(32768),
+    )
+    assert layout(check(model, {"x": floats(1, 4, 6, 6)}, [qnn, B], 1e-2)) == [qnn]
+
+
 SLOW = """
 import time, partitioner, runtime.backends.ort.backend as ort
 from tests.oracle import parse

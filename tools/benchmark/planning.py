@@ -21,24 +21,21 @@ from .hetero import DEVICE, chain_model
 Dag = tuple[list[list[int]], list[int]]
 
 
-def _counts(name: str, device: str) -> tuple[int, int, int, int]:
+def _counts(device: str) -> tuple[int, int, int, int]:
+    import onnx
     import onnxruntime
 
     import runtime
+    from partitioner.model.onnx.fix_inputs import fix_inputs
 
-    shapes = {key: value.shape for key, value in sample_inputs(name).items()}
-    constants = {"sr": 16000} if name == "silero" else {}
+    path, shapes = fetch("silero"), {key: value.shape for key, value in sample_inputs("silero").items()}
     plan = (
-        partitioner.partition(fetch(name), [device, "ORT:CPU"], shapes=shapes, constants=constants)
+        partitioner.partition(path, [device, "ORT:CPU"], shapes=shapes, constants={"sr": 16000})
         .compile()
         .plan
     )
     ours = [placement.decision.device for placement in plan.placements.values()]
-    import onnx
-
-    from partitioner.model.onnx.fix_inputs import fix_inputs
-
-    model = onnx.load(fetch(name))
+    model = onnx.load(path)
     fix_inputs(model, shapes, {})
     backend: Any = runtime.open_backend(device)
     level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
@@ -51,23 +48,17 @@ def _counts(name: str, device: str) -> tuple[int, int, int, int]:
 
 
 def against_onnxruntime() -> Iterator[list[str]]:
+    """Silero VAD, which has control flow. The zoo compares the models that have none."""
     yield ["Model", "Device", "Pieces on it: ours", "ONNX Runtime's", "Nodes on it: ours", "ONNX Runtime's"]
     for device in (name for name in ("ORT:WEBGPU", "ORT:QNN") if name in once(partitioner.available_devices)):
-        for name in ("minilm", "minilm_quantized", "ppocr", "ppocr_det", "silero"):
-            try:
-                ours, theirs, share, their_share = once(_counts, name, device)
-            except Failed as failure:
-                yield [name, device, str(failure)[:80], "", "", ""]
-                continue
-            # A provider with kernels of its own is given single nodes, not pieces.
-            yield [
-                name,
-                device,
-                str(ours),
-                str(theirs) if "QNN" in device else "by node",
-                f"{share}%",
-                f"{their_share}%",
-            ]
+        try:
+            ours, theirs, share, their_share = once(_counts, device)
+        except Failed as failure:
+            yield ["silero", device, str(failure)[:80], "", "", ""]
+            continue
+        # A provider with kernels of its own is given single nodes, not pieces.
+        pieces = str(theirs) if "QNN" in device else "by node"
+        yield ["silero", device, str(ours), pieces, f"{share}%", f"{their_share}%"]
 
 
 def _chain(nodes: int) -> Dag:

@@ -23,6 +23,8 @@ MAX_FOLDED_TOTAL = 2**28
 
 _NO_LARGER_THAN_INPUT = frozenset({"NonZero", "Unique", "Compress"})
 _CONTENT_MATTERS_UP_TO = 512
+_AS_IN_OPSET_21 = frozenset({"QuantizeLinear", "DequantizeLinear"})
+"""ONNX Runtime's forms of these ops are typed as the standard ones, since it tells no scalar's rank."""
 
 Inputs = Sequence[ValueInfo | None]
 
@@ -117,7 +119,13 @@ class Inference:
         return found
 
     def _types_by_schema(self, node: NodeProto, inputs: Inputs) -> list[ValueInfo] | None:
-        if (schema := self._schema(node)) is None:
+        schema = self._schema(node)
+        if node.domain == "com.microsoft" and node.op_type in _AS_IN_OPSET_21:
+            schema = schema_of("", node.op_type, 21)
+            node = NodeProto(
+                op_type=node.op_type, input=node.input, output=node.output, attribute=node.attribute
+            )
+        if schema is None:
             return None
         given = {name: info for name, info in zip(node.input, inputs, strict=False) if info is not None}
         types = {"": TypeProto()} | {name: info.proto for name, info in given.items()}

@@ -52,6 +52,13 @@ def _has_stacked_indices(gather: Node) -> bool:
     return any(size != 1 for size in ((indices and indices.shape) or ())[:-2])
 
 
+def _has_odd_constant_indices(gather: Node) -> bool:
+    indices = gather.inputs[1]
+    shape = (indices and indices.shape) or ()
+    odd = len(shape) > 2 or (len(shape) == 2 and shape[0] == 1)
+    return odd and gather.is_constant(1) and gather.attributes["axis"] != 0
+
+
 ON_WEBGPU = (
     Defect(
         "batch_norm_training",
@@ -190,6 +197,13 @@ ON_QNN = (
         seen_in="2.7",
         run_time_input=1,
         when=_has_stacked_indices,
+    ),
+    Defect(
+        "gather_one_row",
+        ["Gather"],
+        "QNN's Gather on an inner axis can be wrong if its constant indices are one row, or of rank 3 or more",
+        seen_in="2.7",
+        when=_has_odd_constant_indices,
     ),
     Defect(
         "cast_to_bool",

@@ -121,8 +121,8 @@ def gather_elements_as_flat_gather(g: Builder, data: Value, indices: Value) -> V
 
 @rule("Gather")
 def gather_with_flat_indices(g: Builder, data: Value, indices: Value) -> Value:
-    """Flatten a Gather's computed indices of rank 3 or more, and give their shape to its result."""
-    require(not indices.is_constant and indices.rank > 2 and data.rank > 0)
+    """Flatten a Gather's indices of a high rank, and give their shape to its result."""
+    require(indices.rank > (1 if indices.is_constant else 2) and data.rank > 0)
     return _gathered_by_list(g, data, indices, g.attributes["axis"] % data.rank)
 
 
