@@ -39,6 +39,7 @@ def conv_transpose_as_conv(g: Builder, x: Value, weight: Value, bias: Value | No
     require(np.isfinite(weight.content).all(), "the zeros would meet a weight that is not finite")
     (inputs, outputs, *kernels), groups = weight.shape, g.attributes["group"]
     rank = len(kernels)
+    require(rank <= 3, "a device may claim a Conv over more than three axes, and then fail to run it")
     dilations, strides = (g.attributes.get(name) or [1] * rank for name in ("dilations", "strides"))
     require(x.rank == weight.rank and weight.content.size)
     spread, before, after = padded(x, [0] * rank + [int(stride > 1) for stride in strides]), [], []
