@@ -15,8 +15,9 @@ def function_of(rewrite: Rewrite, node: NodeProto, model: ModelProto) -> Functio
     try:
         function = parser.parse_function(f'<domain: "rule"> rule {rewrite.replacement}')
     except parser.ParseError as error:
+        words = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
         raise DeviceError(
-            f"The replacement of {rewrite.rule} is not ONNX text: {plain_words(error)} "
+            f"The replacement of {rewrite.rule} is not ONNX text: {plain_words(words)} "
             "Write it as '(x) => (y) { y = Neg(x) }'."
         ) from None
     function.opset_import.extend(model.opset_import)
