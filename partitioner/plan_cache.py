@@ -65,8 +65,8 @@ class CachedProblem:
         return problem
 
     def keep(self, problem: Problem) -> None:
-        """Store a completed problem, unless it is the problem of a body."""
-        if (problem.original or problem.model) is self._model:
+        """Store a completed problem, unless it is the problem of a body or its key cannot describe it."""
+        if (problem.original or problem.model) is self._model and not _rests_on_unseen_nodes(problem):
             self._cache.keep(self._name, _entry(problem))
 
 
@@ -77,6 +77,13 @@ def _own_rules(request: Problem) -> list[Any]:
         [repr(rule), [n for n in graph.placed if graph.ops[n] == rule.op and rule.matches(graph.node(n))]]
         for rule in request.options.rules
     ]
+
+
+def _rests_on_unseen_nodes(problem: Problem) -> bool:
+    """Tell whether a user's condition accepted a node that a rule made, which `_own_rules` does not see."""
+    conditional = {rule.name for rule in problem.options.rules if rule.when}
+    own = (problem.original or problem.model).graph.node_ids
+    return any(each.rule_name in conditional and each.node not in own for each in problem.rewrites)
 
 
 def _entry(problem: Problem) -> _Entry:

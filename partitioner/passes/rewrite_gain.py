@@ -75,6 +75,16 @@ class _Layout:
         parts = {part for each in self.problem.rewrites if each.rule for part in made[each.node]}
         return {n for nodes in self.subgraphs if all(names[n] in parts for n in nodes) for n in nodes}
 
+    @cached_property
+    def _layers(self) -> set[int]:
+        """The nodes that do heavy work. A MatMul or a Conv that only stands for a sum or a mean does not."""
+        graph, made = self.problem.graph, self.problem.model.provenance.made
+        sums = (
+            name for name, outcome in graph.outcomes.items() if outcome.op in ("ReduceSum", "AveragePool")
+        )
+        light = {part for name in sums for part in made.get(name, ())}
+        return {node for node in self.devices if graph.ops[node] in LAYERS and graph.names[node] not in light}
+
     def _parts(self, rewrite: Rewrite) -> list[int]:
         ids = self.problem.graph.node_ids
         found = (ids.get(name) for name in self.problem.model.provenance.parts_of(rewrite.node))
@@ -82,8 +92,7 @@ class _Layout:
 
     def is_light(self, rewrite: Rewrite) -> bool:
         """Tell whether a rewrite brings no layer to an accelerator."""
-        ops = self.problem.graph.ops
-        return self.is_on_cpu(rewrite) or not any(ops[node] in LAYERS for node in self._parts(rewrite))
+        return self.is_on_cpu(rewrite) or self._layers.isdisjoint(self._parts(rewrite))
 
     def is_light_island(self, rewrite: Rewrite) -> bool:
         return self.is_light(rewrite) and self._islands.issuperset(self._parts(rewrite))

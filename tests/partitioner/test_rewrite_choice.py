@@ -169,3 +169,17 @@ def test_every_built_in_rule_has_a_test():
 @pytest.mark.parametrize("op", ["Relu", "LeakyRelu", "Elu", "Sigmoid"])
 def test_a_rule_does_not_broadcast_in_an_opset_that_cannot(op):
     check(parse(f"g (float[4,8] x) => (float[4,8] y) {{ y = {op}(x) }}", opset=7), X, [without(op), B])
+
+
+def test_a_sum_that_is_written_as_a_matmul_is_not_worth_a_cut():
+    model = parse("g (float[4,8] x) => (float[1,1] y) { a = Sin(x) b = ReduceSum(a) y = Sin(b) }")
+    assert layout(check(model, X, [Device("N", "ORT:CPU", only_ops=["MatMul", "Reshape"]), B])) == ["B"]
+
+
+def test_the_cache_does_not_keep_a_rule_whose_condition_on_a_part_has_changed(tmp_path):
+    for fits in (True, False):
+        rule = Rule("r", "Abs", "(x) => (y) { s = Mul(x, x) y = Sqrt(s) }", when=lambda node, fits=fits: fits)
+        plan = check(
+            between("Softsign(a)"), X, [without("Softsign", "Abs"), B], rules=[rule], cache_dir=tmp_path
+        )
+        assert ("Sqrt" in plan.graph.ops) == fits
