@@ -67,3 +67,14 @@ def test_empty_tensor(qnn):
     done = subprocess.run(command, input=model.SerializeToString(), capture_output=True, timeout=60)
     assert b"compiling" in done.stdout
     assert_shown(done.returncode < 0)
+
+
+def test_reshape_int64(qnn):
+    shape = np.int64([2, 1, 1, 3, 2])
+    model = parse("g (int64[2,1,6] x) => (int64[2,1,1,3,2] y) { y = Reshape(x, s) }", s=shape)
+    check(model, {"x": np.arange(12).reshape(2, 1, 6)}, [qnn, "ORT:CPU"], 0)
+    child = subprocess.run(
+        [sys.executable, "-c", ALONE], input=model.SerializeToString(), capture_output=True
+    )
+    assert b"compiling" in child.stdout
+    assert_shown(child.returncode < 0)

@@ -201,7 +201,7 @@ ON_QNN = (
     Defect(
         "gather_one_row",
         ["Gather"],
-        "QNN's Gather on an inner axis can be wrong if its constant indices are one row, or of rank 3 or more",
+        "QNN's Gather on an inner axis can be wrong if its constant indices are one row, or of rank 3 and up",
         seen_in="2.7",
         when=_has_odd_constant_indices,
     ),
@@ -219,6 +219,13 @@ ON_QNN = (
         "QNN fails at run time if a Transpose of int64 writes a subgraph's output",
         seen_in="2.7",
         when=lambda transpose: any(known and known.dtype == "int64" for known in transpose.inputs),
+    ),
+    Defect(
+        "reshape_int64",
+        ["Reshape", "Unsqueeze"],
+        "QNN can crash on a change of shape that gives int64 of rank 5",
+        seen_in="2.7",
+        when=lambda node: any(y and y.dtype == "int64" and len(y.shape or ()) == 5 for y in node.outputs),
     ),
     Defect(
         "attention_window",
