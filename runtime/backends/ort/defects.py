@@ -222,8 +222,8 @@ ON_QNN = (
     ),
     Defect(
         "reshape_int64",
-        ["Reshape", "Unsqueeze"],
-        "QNN can crash on a change of shape that gives int64 of rank 5",
+        ["Cast", "Expand", "Gather", "Reshape", "Unsqueeze"],
+        "QNN can crash on a node that gives int64 of rank 5",
         seen_in="2.7",
         when=lambda node: any(y and y.dtype == "int64" and len(y.shape or ()) == 5 for y in node.outputs),
     ),
