@@ -27,6 +27,7 @@ from .passes.precision import choose_precision
 from .passes.rewrite import rewrite_refusals
 from .passes.tolerance import meet_tolerance, recheck_tolerance
 from .passes.trial import try_compiling
+from .planning.pins import with_parts_as_nodes
 from .planning.solve import solve
 from .planning.support import SupportOracle
 from .plumbing import progress
@@ -112,6 +113,8 @@ class Driver:
         if request.options.trust_pins:
             pins = {glob.escape(name): device for name, device in request.model.affinities().items()}
             request = replace(request, options=replace(request.options, pins=pins))
+        elif request.options.pins:
+            request = with_parts_as_nodes(request)
         if self.cache:
             from . import plan_cache
 

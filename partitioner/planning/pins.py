@@ -1,5 +1,8 @@
 """Matches the user's pins against the nodes of a model."""
 
+import re
+from dataclasses import replace
+
 from affinity.assign import Pin
 from affinity.graph import Graph
 from affinity.pins import Patterns
@@ -7,7 +10,10 @@ from affinity.pins import Patterns
 from ..core.errors import PinError
 from ..core.problem import Problem
 from ..devices import targets_in_argument
-from ..plumbing.text import suggest
+from ..plumbing.text import listing, suggest
+
+_PART = re.compile(r"(.+)/(?:\w+\.)?[A-Z]\w*", re.DOTALL)
+"""The name of a part: that of its node, a slash, perhaps the name of the rule, and its op."""
 
 
 def pins_of(problem: Problem) -> dict[int, Pin]:
@@ -50,6 +56,29 @@ def _pin(problem: Problem, pattern: str) -> Pin:
     typed = problem.options.pins[pattern]
     targets = targets_in_argument(f"The pin {pattern!r}", typed, problem.targets, problem.missing)
     return Pin(pattern, tuple(problem.targets.index(target) for target in targets))
+
+
+def with_parts_as_nodes(problem: Problem) -> Problem:
+    """Turn each pin on a part, as an earlier plan names it, into a pin on the node that it was made from.
+
+    A pin on the node itself wins, and otherwise that on its first part.
+    """
+    graph, pins, on_parts = problem.graph, dict(problem.options.pins), dict[str, str]()
+    inner = {name for nested in graph.nested.values() for name, _ in nested}
+
+    def exists(name: str) -> bool:
+        return name in graph.node_ids or name in graph.outcomes or name in inner
+
+    for pattern in problem.options.pins:
+        node = pattern
+        while not exists(node) and (match := _PART.fullmatch(node)):
+            node = match[1]
+        if node != pattern and exists(node):
+            on_parts.setdefault(node, pins.pop(pattern))
+    if not on_parts:
+        return problem
+    note = f"Pins on parts of {listing(list(on_parts), 3)} count as pins on the whole of each node"
+    return replace(problem, options=replace(problem.options, pins=on_parts | pins)).with_note(note)
 
 
 def notes_on_pins(problem: Problem) -> list[str]:

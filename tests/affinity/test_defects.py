@@ -21,9 +21,9 @@ CASES = {
     "attention_left_window": (ATTENTION.format("left"), 25, {}, {}),
     "attention_right_window": (ATTENTION.format("right"), 25, {}, {}),
     "batch_norm_training": (
-        IMAGE + "{ y, m, v = BatchNormalization<training_mode = 1>(x, w, w, w, w) }",
+        IMAGE + "{ y, m, v = BatchNormalization<training_mode = 1>(x, s, b, mean, var) }",
         15,
-        {"w": np.float32([2])},
+        {name: np.float32([2 + at]) for at, name in enumerate(["s", "b", "mean", "var"])},
         {},
     ),
     "conv_channels": (

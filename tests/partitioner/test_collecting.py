@@ -87,7 +87,7 @@ def test_a_quantised_unit_moves_whole_and_is_cut_at_its_integers():
         s=np.float32(0.1),
         z=np.int8(0),
     )
-    plan = check(model, X, [Device("A", "ORT:CPU", exclude_ops=["Sigmoid"]), B])
+    plan = check(model, X, [Device("A", "ORT:CPU", exclude_ops=["Sigmoid"]), B], rewrite=False)
     assert plan.subgraphs[1].nodes == ("d", "r", "q2")
 
 

@@ -76,6 +76,15 @@ def test_a_pin_on_an_op_neither_splits_a_rewrite_nor_beats_the_pin_on_its_node()
     assert layout(plan) == ["N", "B"] and plan.subgraphs[1].nodes == ("y",)
 
 
+def test_the_affinity_of_a_plan_with_rewrites_can_be_given_as_pins(tmp_path):
+    model, devices = between("Softsign(a)"), [without("Softsign", "Abs"), B]
+    plan = check(model, X, devices)
+    for _ in range(2):
+        assert check(model, X, devices[::-1], affinity=plan.affinity, cache_dir=tmp_path).steps == plan.steps
+    moved = check(model, X, devices, affinity={plan.subgraphs[0].nodes[1]: "B"})
+    assert moved.subgraphs[1].nodes == ("b",) and "Pins on parts of 'b'" in str(moved)
+
+
 def test_only_the_reshapes_at_the_ends_of_a_high_rank_stay_behind():
     lines = " ".join(f"v{k + 1} = MatMul(v{k}, w)" for k in range(20))
     model = parse(f"g (float[2,2,2,4,8] v0) => (float[2,2,2,4,8] v20) {{ {lines} }}", w=floats(8, 8) / 3)

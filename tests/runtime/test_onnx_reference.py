@@ -18,7 +18,10 @@ def test_axes_may_come_in_any_order(axes):
 def test_what_it_miscomputes_is_refused():
     text = "g (float[1,4,3] x) => (float[1,4,4] y) { y = ConvTranspose<group = 2>(x, w, b) }"
     plan = check(
-        parse(text, w=floats(4, 2, 2), b=floats(4)), {"x": floats(1, 4, 3)}, ["ONNX:REFERENCE", "ORT:CPU"]
+        parse(text, w=floats(4, 2, 2), b=floats(4)),
+        {"x": floats(1, 4, 3)},
+        ["ONNX:REFERENCE", "ORT:CPU"],
+        rewrite=False,
     )
     assert plan.affinity["y"] == "ORT:CPU"
 

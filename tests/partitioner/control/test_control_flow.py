@@ -28,8 +28,8 @@ def branching(then, otherwise, inputs="", kind="float[1,4]", **weights):
     )
 
 
-def both_ways(model, devices, bound=1e-2, only=(True, False), **inputs):
-    compiled = partitioner.partition(model, devices, strict=True).compile()
+def both_ways(model, devices, bound=1e-2, only=(True, False), rewrite=True, **inputs):
+    compiled = partitioner.partition(model, devices, strict=True, rewrite=rewrite).compile()
     for flag in only:
         feed = {"c": np.array(flag), "x": X, **inputs}
         assert relative_error(compiled(feed)[:], unsplit(model, feed)) <= bound
@@ -113,7 +113,7 @@ def test_lowering_is_done_only_where_it_moves_the_branches():
     model = branching("r = Relu(x)", "r = Tanh(x)")
     assert "the first device runs it as it is" in both_ways(model, [B, NPU]).explain("y")
     picky = Device("NPU", "ORT:CPU", exclude_ops=[*NO_FLOW, "Tanh"])
-    plan = both_ways(model, [picky, B])
+    plan = both_ways(model, [picky, B], rewrite=False)
     assert plan.affinity == {"y": "B"} and "no device that comes earlier takes" in plan.explain("y")
 
 
@@ -150,7 +150,9 @@ def test_a_light_loop_stays_whole_with_one_transfer_after_it():
 @pytest.mark.parametrize("trips", [0, 1, 3, 9])
 def test_a_heavy_loop_is_driven_with_zero_trips_and_an_early_exit(trips):
     npu = Device("NPU", "OV:CPU", exclude_ops=[*NO_FLOW, "Hardmax"])
-    plan = check(loop(300, "m = MatMul(v, w)"), {"n": np.array(trips), "x": floats(1, 300)}, [npu, B])
+    model, inputs = loop(300, "m = MatMul(v, w)"), {"n": np.array(trips), "x": floats(1, 300)}
+    assert check(model, inputs, [npu, B]).affinity["next"] == "NPU"
+    plan = check(model, inputs, [npu, B], rewrite=False)
     assert (plan.affinity["m"], plan.affinity["next"]) == (
         "NPU",
         "B",
