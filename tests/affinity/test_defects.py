@@ -10,7 +10,7 @@ import pytest
 
 from partitioner.model.array_files import read_arrays, write_arrays
 from partitioner.verify.error import relative_error
-from runtime.backends.ort import defects as ort_defects
+from runtime.backends.ort.defects import webgpu as ort_defects
 from runtime.backends.ov.defects import ON_ANY_DEVICE, ON_THE_CPU
 from tests.oracle import check, floats, parse, unsplit
 

@@ -8,7 +8,7 @@ import pytest
 
 from partitioner.verify.error import relative_error
 from runtime.backends.ort import providers
-from runtime.backends.ort.defects import ON_QNN
+from runtime.backends.ort.defects.qnn import ON_QNN
 from tests.math_checks import node
 from tests.oracle import check, layout, parse, unsplit
 

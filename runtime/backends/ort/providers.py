@@ -6,6 +6,7 @@ import os
 import pkgutil
 import platform
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -14,9 +15,10 @@ from typing import Any
 
 import onnxruntime as ort
 
+from affinity.defects import Defect
+
 from ...contract import Capabilities, Unavailable
 from ...messages import captured_output, plain_words
-from .defects import ON_QNN, ON_WEBGPU
 
 CPU = "CPUExecutionProvider"
 _SUFFIX = "ExecutionProvider"
@@ -125,9 +127,22 @@ def find(device: str, options: dict[str, Any], allow_low_precision: bool) -> Pro
         ask_by_compiling=name in _COMPILERS,
         reference_for=("onnx",) if name == "CPU" else (),
         host_version=ort.__version__,
-        defects={"QNN": ON_QNN, "WEBGPU": ON_WEBGPU}.get(name, ()),
+        defects=_defects(name),
     )
     return Provider(provider, merged, capabilities, chosen if plugin else None)
+
+
+def _defects(name: str) -> Sequence[Defect]:
+    """Return a provider's known defects. Each list is imported only when its provider is opened."""
+    if name == "QNN":
+        from .defects.qnn import ON_QNN
+
+        return ON_QNN
+    if name == "WEBGPU":
+        from .defects.webgpu import ON_WEBGPU
+
+        return ON_WEBGPU
+    return ()
 
 
 def _full_name(name: str) -> str:
