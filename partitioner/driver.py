@@ -19,6 +19,7 @@ from .core.problem import Problem
 from .devices import Backends
 from .model.formats import load_draft
 from .passes.ask import ask_devices, ask_whole_first, check_pins
+from .passes.by_shape import plan_by_shape
 from .passes.context import Context, Pass
 from .passes.control_flow import lower_ifs, split_bodies
 from .passes.objectives.place import place_for_objective
@@ -27,6 +28,7 @@ from .passes.precision import choose_precision
 from .passes.rewrite import rewrite_refusals
 from .passes.tolerance import meet_tolerance, recheck_tolerance
 from .passes.trial import try_compiling
+from .planning.experience import Experience
 from .planning.pins import with_parts_as_nodes
 from .planning.solve import solve
 from .planning.support import SupportOracle
@@ -40,7 +42,7 @@ if TYPE_CHECKING:
 
 def read_model(
     given: Any,
-    shapes: Mapping[str, Sequence[int]],
+    shapes: Mapping[str, Any],
     constants: Mapping[str, Any],
     precisions: Sequence[str] = (),
     core: Any = None,
@@ -58,6 +60,7 @@ PASSES: tuple[Pass, ...] = (
     check_pins,
     ask_whole_first,
     ask_devices,
+    plan_by_shape,
     choose_opset,
     rewrite_refusals,
     lower_ifs,
@@ -87,8 +90,15 @@ def loop_back(plan: PlanData, context: Context, also: Sequence[str]) -> Compiled
 class Driver:
     """Plans and compiles one model. It holds what a plan's data cannot: open backends and the cache."""
 
-    def __init__(self, backends: Backends, cache_dir: str | os.PathLike[str] | None = None) -> None:
-        self.backends = backends
+    def __init__(
+        self,
+        backends: Backends,
+        cache_dir: str | os.PathLike[str] | None = None,
+        experience: Experience | None = None,
+    ) -> None:
+        self.backends, self._experience = backends, experience
+        self.samples: Sequence[Mapping[str, Any]] = ()
+        """The user's samples, which are kept only if the plans for single shapes will need them."""
         self.cache: Cache | None = None
         self._cached: CachedProblem | None = None
         self._tried: dict[tuple[object, ...], Executable] = {}
@@ -101,7 +111,7 @@ class Driver:
     def context(self, samples: Sequence[Mapping[str, Any]] = (), reuse: bool = True) -> Context:
         """Return a new context. With `reuse`, plans that it builds share their equal subgraphs."""
         oracle, compiler = (
-            SupportOracle(self.backends, self.cache),
+            SupportOracle(self.backends, self.cache, self._experience),
             Compiler(self.backends, self.cache, reuse, self._tried),
         )
         return Context(self.backends, self.cache, samples, oracle, compiler, loop_back)
@@ -113,7 +123,7 @@ class Driver:
         if request.options.trust_pins:
             pins = {glob.escape(name): device for name, device in request.model.affinities().items()}
             request = replace(request, options=replace(request.options, pins=pins))
-        elif request.options.pins:
+        elif request.options.pins and not request.options.for_one_shape:
             request = with_parts_as_nodes(request)
         if self.cache:
             from . import plan_cache
@@ -127,6 +137,7 @@ class Driver:
                 problem = run_passes(request, context)
             self._keep(problem, context)
             self._tried = context.compiler.tried
+        self.samples = samples if problem.by_shape else ()
         try:
             plan = solve(problem)
         except PartitionerError as error:
@@ -155,6 +166,8 @@ class Driver:
 def run_passes(problem: Problem, context: Context) -> Problem:
     """Run all passes on a problem. An unexpected exception gets a note that names its pass."""
     for step in PASSES:
+        if problem.by_shape and problem.by_shape.deferred:  # This plan will never run.
+            break
         try:
             problem = step(problem, context)
         except Exception as error:

@@ -13,6 +13,7 @@ from affinity import Claim, Decision
 from .cache import Cache
 from .core.model import Rewrite
 from .core.problem import Problem
+from .core.shapes import ByShape
 from .plumbing.files import digest
 from .plumbing.plain import plain
 
@@ -32,6 +33,7 @@ class _Entry:
     forced_fp32: dict[str, str]
     budgets: dict[str, int]
     remarks: dict[str, str]
+    by_shape: ByShape | None
     notes: tuple[str, ...]
     measured: dict[str, Any]
 

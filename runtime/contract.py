@@ -116,6 +116,8 @@ class CompileOptions:
     """The times of the submodel's nodes will be asked for."""
     half: str | None = None
     """The half precision that the submodel is meant to compute in: `float16`, `bfloat16` or None."""
+    shares_weights: bool = False
+    """The submodel is compiled for other shapes too, so the host should not copy its external weights."""
 
 
 class Executable(Protocol):

@@ -100,6 +100,7 @@ class SubmodelExtractor:
             chained=len(self.plan.steps) > 1,
             overlapped=self.plan.objective == "throughput",
             half=HALF_TYPES.get(precision or ""),
+            shares_weights=self.plan.options.for_one_shape,
         )
 
     def content(self, subgraph: Subgraph) -> tuple[object, ...]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from affinity import Verdict
-from affinity.graph import Graph, NodeOutcome
+from affinity.graph import Dimension, Graph, NodeOutcome
 from runtime import Port, Submodel
 
 UNSET = "/unset"
@@ -84,8 +84,8 @@ class Draft(Protocol):
     def allow_precisions(self, precisions: Sequence[str]) -> None:
         """Upgrade the model's ops to a version that supports these half precisions, if that is possible."""
 
-    def specialize(self, shapes: Mapping[str, Sequence[int]], constants: Mapping[str, Any]) -> None:
-        """Fix the shapes of some inputs, and the values of others."""
+    def specialize(self, shapes: Mapping[str, Any], constants: Mapping[str, Any]) -> None:
+        """Fix the shapes of some inputs, or the sizes of named dimensions, and the values of other inputs."""
 
     def fold(self) -> Model:
         """Infer all types, compute what is constant, and return the model. The draft is used up."""
@@ -106,6 +106,15 @@ class Model(Protocol):
 
     def specialize(self, shapes: Mapping[str, Sequence[int]], constants: Mapping[str, Any]) -> Model:
         """Return the model with the shapes of some inputs, and the values of others, fixed."""
+
+    def part(self, nodes: Sequence[int], inputs: Sequence[int], outputs: Sequence[int]) -> Model:
+        """Return what `cut` gives as a model of its own, in which the nodes keep their names."""
+
+    def sharing_weights(self, folder: Path) -> Model:
+        """Return the model in a form whose specialisations share its weights, which may go into `folder`."""
+
+    def symbolic_shapes(self, formulas: Mapping[str, Mapping[int, str]]) -> dict[str, tuple[Dimension, ...]]:
+        """Return the shapes of values as formulas, where the format can, given those of the inputs' axes."""
 
     def offers(self, node: int) -> Iterator[Rewrite]:
         """Yield a rewrite, which is for no device yet, for each built-in rule that fits a node."""

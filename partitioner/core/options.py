@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from affinity.rules import Rule
 
+from .shapes import ShapeOptions
+
 STRATEGIES = ("fewest", "connected")
 OBJECTIVES = ("priority", "latency", "throughput")
 
@@ -25,3 +27,6 @@ class Options:
     """Whether rules may rewrite the nodes that a device refuses."""
     rules: tuple[Rule, ...] = ()
     """The user's own rules, which are tried before those of the devices and of the library."""
+    shapes: ShapeOptions = field(default_factory=ShapeOptions)
+    for_one_shape: bool = False
+    """Whether this is one of the many plans that a session makes, each for one set of shapes."""

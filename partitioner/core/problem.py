@@ -13,6 +13,7 @@ from affinity.graph import Graph
 
 from .model import Model, Rewrite
 from .options import Options
+from .shapes import ByShape
 from .target import Target
 
 HOST = "host"
@@ -51,6 +52,8 @@ class Problem:
     """The smaller budgets that replace the devices' own, after those devices ran out of memory."""
     remarks: Mapping[str, str] = field(default_factory=dict)
     """For each node that could have been rewritten, lowered or driven and was not, the reason."""
+    by_shape: ByShape | None = None
+    """Set if calls run on plans for their own shapes, and this problem's plan only stands in for those."""
     notes: tuple[str, ...] = ()
     measured: Mapping[str, Any] = field(default_factory=dict)
 

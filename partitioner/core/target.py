@@ -51,6 +51,11 @@ class Target:
         return self.device.limits
 
     @property
+    def needs_static_shapes(self) -> bool:
+        """Whether the device, or its profile, takes no open dimension."""
+        return self.capabilities.static_shapes or self.limits.static_shapes
+
+    @property
     def memory(self) -> int | None:
         """The budget in bytes: what the user stated, else what the hardware reports."""
         return self.capabilities.memory if self.device.memory is None else int(self.device.memory)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from ..model.signature import Samples, checked_samples, listed_samples
 from ..report.auto_dump import watching
 from .arguments import checked_options, configured, mapping
 from .plan import Plan
+from .shape_arguments import checked_shape_options
 
 
 def partition(
@@ -24,7 +26,7 @@ def partition(
     devices: DeviceList = "CPU",
     *,
     affinity: Mapping[str, Any] | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: Mapping[str, Sequence[int] | int] | None = None,
     constants: Mapping[str, Any] | None = None,
     strategy: str = "fewest",
     objective: str = "priority",
@@ -36,6 +38,12 @@ def partition(
     cache_dir: str | os.PathLike[str] | None = None,
     rewrite: bool = True,
     rules: Sequence[Rule] = (),
+    specialize: bool | None = None,
+    background: bool = False,
+    max_shapes: int | None = None,
+    buckets: Mapping[str, Sequence[int]] | None = None,
+    pad_values: Mapping[str, float] | None = None,
+    pad_sides: Mapping[str, str] | None = None,
 ) -> Plan:
     """Decide which node of `model` runs where, and cut it into subgraphs. `model` is not changed.
 
@@ -43,7 +51,7 @@ def partition(
         model: A path (`.onnx`, `.xml`), bytes, an `onnx.ModelProto` or an `openvino.Model`.
         devices: By priority: names, `Device` objects or paths of profiles.
         affinity: Pins, from a node's name, a glob or `op:Type` to a device.
-        shapes: Fixes the shapes of inputs.
+        shapes: Fixes the shapes of inputs, or the sizes of named dimensions.
         constants: Fixes the values of inputs, which then leave the signature.
         strategy: `fewest`, or `connected` for HETERO's scheme.
         objective: `priority`, `latency` or `throughput`.
@@ -55,10 +63,18 @@ def partition(
         cache_dir: Keeps support answers, the plan and compiled blobs.
         rewrite: Whether rules may rewrite the nodes that a device refuses.
         rules: Rewrite rules of your own, which are tried before the built-in ones.
+        specialize: Whether to plan for each set of input shapes. By default, if a device needs it.
+        background: Whether a new shape compiles in the background, while its calls run on the next device.
+        max_shapes: How many compiled shapes are kept. By default 8 for each combination of buckets.
+        buckets: The sizes that a dimension is padded up to, by its name or as `input:axis`.
+        pad_values: The value to pad with, by input. By default 0.
+        pad_sides: `left` or `right`, by bucketed dimension. By default a side that is safe.
     """
     driver = Driver(Backends(), cache_dir)
     with watching(driver) as watch:
         options = checked_options(affinity, strategy, objective, tolerance, strict, rewrite, rules)
+        by_shape = checked_shape_options(specialize, background, max_shapes, buckets, pad_values, pad_sides)
+        options = replace(options, shapes=by_shape)
         shapes = mapping("shapes", shapes, "{'input': [1, 576]}")
         constants = mapping("constants", constants, "{'sr': 16000}")
         targets, missing = resolve_devices(devices, format_of(model), strict=strict, backends=driver.backends)

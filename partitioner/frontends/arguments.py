@@ -32,8 +32,8 @@ def checked_options(
             raise OptionError(f"affinity gives {device!r} for {pattern!r}. Give the name of a device.")
     return Options(
         pins,
-        _one_of("strategy", strategy, STRATEGIES),
-        _one_of("objective", objective, OBJECTIVES),
+        one_of("strategy", strategy, STRATEGIES),
+        one_of("objective", objective, OBJECTIVES),
         None if tolerance is None else float(tolerance),
         bool(strict),
         rewrite=bool(rewrite),
@@ -64,7 +64,7 @@ def mapping(argument: str, given: Any, example: str) -> Mapping[str, Any]:
     return given
 
 
-def _one_of(argument: str, typed: Any, known: Sequence[str]) -> str:
+def one_of(argument: str, typed: Any, known: Sequence[str]) -> str:
     if (word := str(typed).strip().lower()) not in known:
         raise OptionError(f"There is no {argument} {typed!r}.{suggest(word, known)} Use {listing(known)}.")
     return word

@@ -11,21 +11,29 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from affinity.graph import NodeOutcome
 
 from ..core.errors import OptionError
-from ..core.plan import ControlStep, PlanData, Subgraph
+from ..core.plan import ControlStep, PlanData, Subgraph, joined
 from ..devices import Backends
 from ..driver import Driver
 from ..plumbing.text import count
-from ..report.auto_dump import watching
+from ..report.auto_dump import watched
 from ..session import Session
 from .result import Result
 
 if TYPE_CHECKING:
     from ..report.verification import Verification
+    from ..shapes.specializer import Stage
+
+
+class _Call(NamedTuple):
+    """The stages that ran one call, and the general plan, which serves for any other shapes."""
+
+    general: Plan
+    stages: tuple[Stage, ...]
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,6 +41,8 @@ class Plan(PlanData):
     """A plan: which node runs where, in which order, and why. It can be compared, copied and pickled."""
 
     _driver: Driver = field(compare=False)
+    _call: _Call | None = field(default=None, compare=False, kw_only=True)
+    """Set if this is the plan of one call of a model that is planned by shape."""
 
     @classmethod
     def _of(cls, data: PlanData, driver: Driver) -> Plan:
@@ -48,25 +58,40 @@ class Plan(PlanData):
         given["steps"] = steps
         return cls(**given, _driver=driver)
 
-    def _session(self, executor: str = "local", address: str | None = None) -> tuple[Session, Plan]:
+    @property
+    def _general(self) -> Plan:
+        return self._call.general if self._call else self
+
+    def _session(
+        self, executor: str = "local", address: str | None = None, ahead: bool = False
+    ) -> tuple[Session, Plan]:
         """Compile the plan, and return the session and the plan that it runs after any fallback."""
-        with watching(self._driver, self) as watch:
-            session = Session.open(self, self._driver, executor, address)
-            watch.plan = session.plan
+        session = Session.open(self._general, self._driver, executor, address, ahead, watched)
         return session, self._of(session.plan, self._driver)
+
+    def _like_the_call(self, inputs: Any) -> Any:
+        """Return `inputs`, or generated ones with the shapes of this plan's call if there are none."""
+        if inputs is not None or not self._call:
+            return inputs
+        from ..model.generated_inputs import generate_inputs
+
+        return generate_inputs(self._call.stages[0].model)
 
     @property
     def fates(self) -> Mapping[str, NodeOutcome]:
         """Another name for `outcomes`, which the dump and released programs use."""
         return self.outcomes
 
-    def compile(self, executor: str = "local", address: str | None = None) -> CompiledPlan:
+    def compile(
+        self, executor: str = "local", address: str | None = None, *, ahead: bool = False
+    ) -> CompiledPlan:
         """Compile each subgraph on its device. `executor="ray"` does so in Ray actors, at `address`.
 
         A node that fails to compile moves to the next device, with a warning, or raises `CompileError` if
-        the plan is strict. The result's `plan` is the one that runs.
+        the plan is strict. The result's `plan` is the one that runs. A model that is planned by shape is
+        compiled when its calls come, unless `ahead` asks for all of its buckets now.
         """
-        return CompiledPlan(*self._session(executor, address))
+        return CompiledPlan(*self._session(executor, address, ahead))
 
     def explain(self, node: str | int | Subgraph) -> str:
         """Say why a node is on its device, or why a subgraph cannot merge with the previous one there."""
@@ -81,8 +106,11 @@ class Plan(PlanData):
 
         Inputs that are left out are generated. The culprit is written to `folder` as a model with its inputs.
         """
+        from ..report.by_shape import verify_by_shape
         from ..report.verification import verify
 
+        if (general := self._general).problem.by_shape:
+            return verify_by_shape(general, self._driver, self._like_the_call(inputs), tolerance, folder)
         return verify(self, self._driver.context(), inputs, tolerance, folder)
 
     def dump(self, folder: str | os.PathLike[str], inputs: Any = None) -> Path:
@@ -90,15 +118,20 @@ class Plan(PlanData):
 
         With `inputs`, the plan is also timed and verified.
         """
+        from ..report.by_shape import dump_by_shape, dump_stages
         from ..report.dump import dump
 
+        if inputs is not None and self._general.problem.by_shape:
+            return dump_by_shape(self._general, self._driver, folder, self._like_the_call(inputs))
+        if self._call:
+            return dump_stages([(stage, None) for stage in self._call.stages], self._driver, folder)
         return dump(self, self._driver, folder, inputs)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Store the plan and its submodels for `partitioner.load`. Only a saved plan is ever overwritten."""
         from ..storage.saved import save
 
-        save(self, folder)
+        save(self._general, folder)
 
     def __str__(self) -> str:
         from ..report.summary import summarise
@@ -126,7 +159,7 @@ class Plan(PlanData):
         """Pickle the plan as its saved form, weights included, so that any process and release opens it."""
         from ..storage.archive import write_archive
 
-        write_archive(self, stream := io.BytesIO())
+        write_archive(self._general, stream := io.BytesIO())
         return _from_archive, (stream.getvalue(), self._driver.cache and os.fspath(self._driver.cache.folder))
 
 
@@ -138,16 +171,40 @@ def _from_archive(content: bytes, cache_dir: str | None) -> Plan:
     return Plan._of(ArchivedPlan(content, "The pickled plan").plan(driver.backends), driver)
 
 
+class LatestPlan:
+    """Gives the public plan of a session's latest call. It stays the same object while the shapes do."""
+
+    def __init__(self, session: Session, plan: Plan) -> None:
+        self._session, self._general, self._data, self._of_call = session, plan, session.plan, plan
+
+    def get(self) -> Plan:
+        stages, driver = self._session.stages, self._general._driver
+        if (
+            data := self._session.plan
+        ) is not self._data:  # The general plan has been compiled, and had to change.
+            self._general, self._data = Plan._of(data, driver), data
+        if not stages:
+            return self._general
+        plan = self._of_call
+        if not plan._call or plan._call.stages != stages:
+            data = joined([stage.program.plan for stage in stages], stages[0].model.graph)
+            self._of_call = plan = replace(Plan._of(data, driver), _call=_Call(self._general, stages))
+        return plan
+
+
 class CompiledPlan:
     """A compiled plan, to call with its inputs from any thread. Calls of a stateful model take turns."""
 
     def __init__(self, session: Session, plan: Plan) -> None:
-        self.plan = plan
-        """The plan that runs, after any fallback at compile time."""
-        self._session, self._state = session, session.new_state()
+        self._session, self._state, self._latest = session, session.new_state(), LatestPlan(session, plan)
         self._positions: dict[str, int] = {}
         for position, port in enumerate(session.outputs):
             self._positions.setdefault(port.name, position)
+
+    @property
+    def plan(self) -> Plan:
+        """The plan that runs, after any fallback. If it goes by shape, this is that of the latest call."""
+        return self._latest.get()
 
     def __call__(self, inputs: Any = None) -> Result:
         """Run once. `inputs` is a dict by name, a list by position, or the array of the only input."""

@@ -173,8 +173,7 @@ class _Round:
 
 def is_too_open(graph: Graph, node: int, target: Target) -> bool:
     """Tell whether open dimensions keep a node off a device, which no rewrite can change."""
-    static = target.capabilities.static_shapes or target.limits.static_shapes
-    return static and (graph.reads_open_shape(node) or node in graph.shape_arithmetic)
+    return target.needs_static_shapes and (graph.reads_open_shape(node) or node in graph.shape_arithmetic)
 
 
 def _chain(name: str, makers: Mapping[str, Rewrite]) -> list[Rewrite]:

@@ -20,9 +20,11 @@ def try_compiling(problem: Problem, context: Context) -> Problem:
     """Compile the subgraphs of such devices, add claims on what they refuse, rewrite, and try again.
 
     A device that takes the whole model is thus asked once. Each round takes a node from a device or keeps it
-    float32, so the loop ends.
+    float32, so the loop ends. A plan for one of many shapes presumes what other shapes have shown, so all of
+    its devices are tried.
     """
-    devices = [target.name for target in problem.targets if target.capabilities.ask_by_compiling]
+    every = problem.options.for_one_shape
+    devices = [target.name for target in problem.targets if every or target.capabilities.ask_by_compiling]
     while devices:
         try:
             plan = solve(problem)

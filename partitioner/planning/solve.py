@@ -11,7 +11,7 @@ from dataclasses import replace
 from affinity import Cause, Claim, Decision
 from affinity.assign import Assignment, Unplaceable, assign
 from affinity.claims import Support, derive_support
-from affinity.graph import ABSENT, Graph
+from affinity.graph import ABSENT, Graph, ValueType
 
 from ..core.errors import PartitionerError, PinError, UnsupportedError
 from ..core.plan import ControlStep, Placement, PlanData, Ring, Subgraph
@@ -43,7 +43,7 @@ def solve(problem: Problem) -> PlanData:
         missing=dict(problem.missing),
         inputs=graph.names_of(graph.inputs),
         outputs=graph.names_of(graph.outputs),
-        types={name: graph.types[graph.value_ids[name]] for name in ends},
+        types={name: _named_type(problem, name) for name in ends},
         placements={
             names[node]: Placement(
                 graph.ops[node], graph.origins[node], decisions[node], tuple([c[node] for c in by_device])
@@ -68,6 +68,13 @@ def solve(problem: Problem) -> PlanData:
         }
         return replace(plan, types=types)
     return plan
+
+
+def _named_type(problem: Problem, name: str) -> ValueType:
+    """Return the type of a value, with formulas for its open dimensions if they were worked out."""
+    known = problem.graph.types[problem.graph.value_ids[name]]
+    shape = problem.by_shape.symbolic.get(name) if problem.by_shape and not known.static else None
+    return known if shape is None or len(shape) != len(known.shape or ()) else replace(known, shape=shape)
 
 
 def arrange(problem: Problem, refine: bool = True) -> tuple[Assignment, Collected]:
@@ -192,8 +199,7 @@ def _explained(problem: Problem, support: Support, failure: Unplaceable) -> Part
     if len(nodes) > 1:
         subject += f" with the {len(nodes) - 1:,} more that cannot be parted from it"
     advice = advice_on_devices(problem.model.format, problem.devices)
-    static_only = any(target.capabilities.static_shapes or target.limits.static_shapes for target in targets)
-    if static_only and graph.reads_open_shape(nodes[0]):
+    if any(target.needs_static_shapes for target in targets) and graph.reads_open_shape(nodes[0]):
         advice = f"Fix the shapes of the inputs, with shapes= or --shape. If you cannot: {advice}"
     unknown = any(v != ABSENT and graph.types[v].dtype is None for v in graph.writes[nodes[0]])
     advice += " No runtime knows the type of its result." if unknown else ""

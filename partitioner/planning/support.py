@@ -16,6 +16,7 @@ from ..core.problem import Problem
 from ..core.target import Target
 from ..devices import Backends
 from .backend_query import Answers, BackendQuery, Unit
+from .experience import Experience
 from .pins import pins_of
 from .regions import find_regions
 from .static_rules import StaticRules
@@ -31,8 +32,8 @@ _NPU_WEIGHT_BYTES = 2**24
 class SupportOracle:
     """Asks devices about any number of models, and remembers their answers."""
 
-    def __init__(self, backends: Backends, cache: Cache | None) -> None:
-        self._backends, self._cache = backends, cache
+    def __init__(self, backends: Backends, cache: Cache | None, experience: Experience | None = None) -> None:
+        self._backends, self._cache, self._experience = backends, cache, experience
         self._answers: dict[tuple[Target, str | None], Answers] = {}
         self._recalled: dict[tuple[Target, str | None], int] = {}
 
@@ -78,9 +79,19 @@ class SupportOracle:
         presumed, made = problem.presumed == target.name, _made_by_rules(problem)
         verdicts = {node: CLAIMED for unit in units for node in unit}
         asked = [unit for unit in units if graph.names[unit[0]] in made] if presumed else units
+        if experience := self._experience:
+            asked = [
+                unit
+                for unit in units
+                if experience.needs_asking(
+                    target.name, graph, unit, presumed and graph.names[unit[0]] not in made
+                )
+            ]
         for unit, reason in zip(asked, query.ask(asked), strict=True):
             if reason is not None:
                 verdicts.update(dict.fromkeys(unit, refusal(False, reason)))
+            elif experience:
+                experience.took(target.name, graph, unit)
         refused = {node for node, verdict in verdicts.items() if not verdict.accepted}
         if refused and target.capabilities.needs_rank:
             for node, origin in _lost_ranks(graph):

@@ -55,7 +55,7 @@ def _opset_change(plan: PlanData) -> tuple[int, int] | None:
 def _on_open_shapes(plan: PlanData, refused: Sequence[Refused]) -> list[str]:
     """Return a note if a device that refuses nodes needs static shapes, and an input has none."""
     targets = [plan.problem.target(group.device) for group in refused]
-    strict = [each.name for each in targets if each.capabilities.static_shapes or each.limits.static_shapes]
+    strict = [each.name for each in targets if each.needs_static_shapes]
     unfixed = [name for name in plan.inputs if not plan.types[name].static]
     if not (strict and unfixed):
         return []

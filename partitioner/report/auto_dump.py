@@ -5,11 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
+from ..compile.program import CompiledProgram
 from ..core.errors import PartitionerError, warn
 from ..core.plan import PlanData
 from ..driver import Driver
+
+if TYPE_CHECKING:
+    from ..shapes.specializer import Compile
 
 VARIABLE = "PARTITIONER_DUMP"
 
@@ -33,6 +38,18 @@ def watching(driver: Driver, plan: PlanData | None = None) -> Iterator[Watch]:
         raise
     if watch.plan is not plan:
         _dump(watch, None)
+
+
+def watched(compile_plan: Compile) -> Compile:
+    """Wrap a function that compiles plans, so that a failure, a changed plan or one for a shape is dumped."""
+
+    def compile_and_dump(plan: PlanData, driver: Driver) -> CompiledProgram:
+        with watching(driver, plan) as watch:
+            program = compile_plan(plan, driver)
+            watch.plan = replace(program.plan) if plan.options.for_one_shape else program.plan
+        return program
+
+    return compile_and_dump
 
 
 def _dump(watch: Watch, failure: PartitionerError | None) -> None:

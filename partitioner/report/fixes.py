@@ -13,6 +13,7 @@ from affinity.graph import ABSENT, Graph
 from ..core.errors import PartitionerError
 from ..core.plan import PlanData
 from ..core.problem import Problem
+from ..core.shapes import ShapeOptions
 from ..driver import Driver, run_passes
 from ..model.generated_inputs import guess_shapes
 from ..planning.solve import solve
@@ -52,7 +53,7 @@ def fixes(plan: PlanData, driver: Driver, sample: Mapping[str, Any] | None = Non
     )
     shown = [graph.value_names[value] for value in graph.given_inputs]
     shapes = {name: sizes[name] for name in shown if name in sizes and not plan.types[name].static}
-    options = replace(problem.options, objective="priority", tolerance=None)
+    options = replace(problem.options, objective="priority", tolerance=None, shapes=ShapeOptions())
     context, original, found = driver.context(), problem.original or problem.model, []
     tried: list[dict[str, Any]] = [{}] * bool(shapes)
     for constants in tried + list(_deciding_values(graph))[:_MOST_VALUES]:

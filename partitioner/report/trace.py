@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..compile.program import CompiledProgram
-from ..core.plan import ControlStep
+from ..core.plan import ControlStep, PlanData
+from ..core.problem import HOST
 from ..session import Session, Span
 
 
@@ -18,10 +18,10 @@ def subgraph_seconds(session: Session, sample: Mapping[str, Any]) -> dict[int, f
     return {index[step]: span.end - span.start for step, span in spans if not isinstance(step, ControlStep)}
 
 
-def chrome_trace(program: CompiledProgram, spans: list[Span]) -> dict[str, Any]:
+def chrome_trace(plan: PlanData, spans: list[Span]) -> dict[str, Any]:
     """Return the spans as a Chrome trace, with one track for each device and one for hand-overs."""
-    plan = program.plan
-    tracks = list(dict.fromkeys(["transfers", *(step.device for step in program.program.schedule.steps)]))
+    devices = [HOST if isinstance(step, ControlStep) else step.device for step in plan.steps]
+    tracks = list(dict.fromkeys(["transfers", *devices]))
     events: list[dict[str, Any]] = [
         {"ph": "M", "name": "thread_name", "pid": 1, "tid": tid, "args": {"name": name}}
         for tid, name in enumerate(tracks)
@@ -43,7 +43,7 @@ def chrome_trace(program: CompiledProgram, spans: list[Span]) -> dict[str, Any]:
                 "cat": "transfer" if span.transfer else "subgraph",
                 "name": f"to {name}" if span.transfer else name,
                 "pid": 1,
-                "tid": 0 if span.transfer else tracks.index(program.program.schedule.steps[span.step].device),
+                "tid": 0 if span.transfer else tracks.index(devices[span.step]),
                 "ts": (span.start - spans[0].start) * 1e6,
                 "dur": (span.end - span.start) * 1e6,
                 "args": {"values": list(values), "bytes": sum(plan.types[value].nbytes for value in values)},

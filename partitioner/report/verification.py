@@ -149,12 +149,7 @@ def verify(
     If they agree, this takes one run of each. If not, it takes one compile for each subgraph, and O(log
     nodes) more.
     """
-    if tolerance is not None and not tolerance >= 0:
-        raise OptionError(f"tolerance is {tolerance!r}. Give a relative error, such as 1e-3.")
-    if tolerance is None:
-        used = {subgraph.device for subgraph in plan.subgraphs}
-        reduced = any(d.name in used and (d.precision or d.float32_as != "float32") for d in plan.devices)
-        tolerance = plan.options.tolerance or (REDUCED if reduced else FULL)
+    tolerance = chosen_tolerance(plan, tolerance)
     sample = full_sample(plan.model, inputs)
     meter = ErrorMeter(plan.problem, context.build, [sample], tolerance)
     program = meter.build(plan)
@@ -169,6 +164,15 @@ def verify(
     search = _FaultSearch(program, meter, context, sample)
     report = replace(report, subgraphs=search.by_subgraph())
     return report if report.ok else replace(report, fault=search.fault(report.max_error, folder))
+
+
+def chosen_tolerance(plan: PlanData, given: float | None) -> float:
+    """Return the tolerance that was given, else the plan's own, else the default for its precision."""
+    if given is not None and not given >= 0:
+        raise OptionError(f"tolerance is {given!r}. Give a relative error, such as 1e-3.")
+    used = {subgraph.device for subgraph in plan.subgraphs}
+    reduced = any(d.name in used and (d.precision or d.float32_as != "float32") for d in plan.devices)
+    return given if given is not None else plan.options.tolerance or (REDUCED if reduced else FULL)
 
 
 class _FaultSearch:

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from ..core.errors import SavedPlanError
+from ..core.errors import SavedPlanError, warn
 from ..core.options import Options
 from ..core.plan import PlanData
 from ..core.problem import Problem
@@ -21,11 +21,14 @@ from ..plumbing.text import listing
 from . import manifest, schema
 from .device_records import device_record, target_of
 from .records import plan_of, plan_record, stored_model
+from .shape_records import shape_record, with_shapes
 
 
 def save(plan: PlanData, folder: str | os.PathLike[str], hetero: schema.Hetero | None = None) -> None:
     """Store a plan. Files are named by content and the manifest comes last, so a crash loses nothing."""
     path, parts = Path(folder), list(plan.walk())
+    if plan.problem.by_shape and plan.options.rules:
+        warn("Your own rules are not saved, so the loaded plan will plan each shape without them.")
     try:
         _check_free(path)
         path.mkdir(parents=True, exist_ok=True)
@@ -40,6 +43,7 @@ def save(plan: PlanData, folder: str | os.PathLike[str], hetero: schema.Hetero |
             options=msgspec.convert(plan.options, schema.Options, from_attributes=True),
             plans=records,
             hetero=hetero,
+            by_shape=shape_record(plan.problem),
         )
         write_atomically(path / manifest.NAME, manifest.sealed(msgspec.to_builtins(content, enc_hook=float)))
         for entry in path.iterdir():
@@ -102,5 +106,7 @@ class SavedPlan:
                 blank = Problem(
                     reader.read_model(self._folder, stored, core), targets, options, content.missing
                 )
-                plans[number] = plan_of(record, stored, blank, plans)
+                plans[number] = plan_of(
+                    record, stored, with_shapes(blank, None if number else content.by_shape), plans
+                )
             return plans[0]

@@ -55,6 +55,28 @@ class Device(Struct):
     more_traits: MoreTraits | None = None
 
 
+class Bucketed(Struct):
+    name: str
+    symbol: str
+    sizes: tuple[int, ...]
+    side: str
+
+
+class Padding(Struct):
+    dimensions: tuple[Bucketed, ...]
+    inputs: dict[str, dict[str, str]]
+    outputs: dict[str, dict[str, str | None]]
+    values: dict[str, int | float | str]
+    """A number that JSON lacks is the text `inf`, `-inf` or `nan`."""
+
+
+class ByShape(Struct):
+    deferred: bool
+    background: bool
+    max_shapes: int | None
+    padding: Padding | None
+
+
 class Options(Struct):
     pins: dict[str, str]
     strategy: str
@@ -199,3 +221,4 @@ class Manifest(Struct, omit_defaults=True):
     options: Options
     plans: list[Plan]
     hetero: Hetero | None = None
+    by_shape: ByShape | None = None

@@ -23,6 +23,8 @@ class Call(NamedTuple):
     run: Callable[[], Any]
     step: int
     kind: str = "subgraph"
+    device: str = ""
+    executable: Any = None
 
 
 class ExecutionContext:
@@ -37,7 +39,8 @@ class ExecutionContext:
         self.quickest: list[Call] = []
         """The same calls, but independent steps run at once if that proves faster."""
         for stage, dying in zip(schedule.stages, schedule.dying, strict=True):
-            steps = [Call(values.prepare(index), index) for index in stage]
+            owners = ((index, schedule.steps[index]) for index in stage)
+            steps = [Call(values.prepare(at), at, "subgraph", s.device, s.executable) for at, s in owners]
             after = [call for index in stage for call in values.fetches(index)]
             if dropped := [s for s in dying if s not in schedule.block_of or s in schedule.resident]:
                 after.append(Call(partial(values.drop, dropped), stage[-1], "transfer"))

@@ -14,7 +14,7 @@ from ...model.array_files import read_samples
 from ...model.generated_inputs import full_sample
 from ..api import load, partition
 from ..plan import Plan
-from .values import pairs, parse_constants, parse_shapes, read_inputs, split_list
+from .values import pairs, parse_constants, parse_numbers, parse_shapes, parse_sizes, read_inputs, split_list
 
 
 def _option(*names: str, metavar: str | None = None, help: str) -> Any:
@@ -37,7 +37,10 @@ Pins = Annotated[
     _option("--pin", metavar="PATTERN=DEVICE", help="Put a node, a glob of nodes or op:Type on a device."),
 ]
 Shapes = Annotated[
-    list[str] | None, _option("--shape", metavar="NAME=1,3,224,224", help="Fix an input's shape.")
+    list[str] | None,
+    _option(
+        "--shape", metavar="NAME=1,3,224,224", help="Fix an input's shape, or the size of a named dimension."
+    ),
 ]
 Constants = Annotated[
     list[str] | None,
@@ -74,6 +77,30 @@ Strict = Annotated[bool, _option("--strict", help="Fail on a missing device or a
 NoRewrite = Annotated[
     bool, _option("--no-rewrite", help="Leave the nodes that a device refuses as they are.")
 ]
+Specialize = Annotated[
+    bool | None,
+    _option(
+        "--specialize/--no-specialize",
+        help="Plan for each set of input shapes. By default, if a device needs it.",
+    ),
+]
+MaxShapes = Annotated[
+    int | None, _option("--max-shapes", metavar="N", help="How many compiled shapes are kept.")
+]
+Buckets = Annotated[
+    list[str] | None,
+    _option(
+        "--bucket",
+        metavar="DIMENSION=32,64",
+        help="Pad a dimension, or INPUT:AXIS, up to the next of these sizes.",
+    ),
+]
+PadValues = Annotated[
+    list[str] | None, _option("--pad-value", metavar="INPUT=1", help="Pad an input with this, not with 0.")
+]
+PadSides = Annotated[
+    list[str] | None, _option("--pad-side", metavar="DIMENSION=left", help="Pad a dimension on this side.")
+]
 CacheDir = Annotated[
     Path | None, _option("--cache-dir", metavar="FOLDER", help="Keep answers, plans and compiled blobs.")
 ]
@@ -95,6 +122,11 @@ class Planning:
     memory: Memory = None
     strict: Strict = False
     no_rewrite: NoRewrite = False
+    specialize: Specialize = None
+    max_shapes: MaxShapes = None
+    bucket: Buckets = None
+    pad_value: PadValues = None
+    pad_side: PadSides = None
     cache_dir: CacheDir = None
 
     def arguments(self) -> dict[str, Any]:
@@ -112,6 +144,11 @@ class Planning:
             "memory": pairs("--memory", split_list(self.memory), "GPU=6GiB") or None,
             "strict": self.strict or None,
             "rewrite": False if self.no_rewrite else None,
+            "specialize": self.specialize,
+            "max_shapes": self.max_shapes,
+            "buckets": parse_sizes("--bucket", self.bucket, "sequence_length=32,64,128") or None,
+            "pad_values": parse_numbers("--pad-value", self.pad_value, "input_ids=1") or None,
+            "pad_sides": pairs("--pad-side", self.pad_side, "sequence_length=left") or None,
             "cache_dir": self.cache_dir,
         }
         return {name: value for name, value in given.items() if value is not None}

@@ -15,6 +15,7 @@ from ...plumbing.files import write_atomically
 from ...plumbing.table import table
 from ...plumbing.text import count, duration
 from ...report.trace import chrome_trace
+from ..plan import LatestPlan
 from .flags import Inputs, ModelOrFolder, Planning, check_output, sample_for, with_planning
 from .terminal import say
 
@@ -49,11 +50,14 @@ def command(
     plan = planning.plan(model)
     sample = sample_for(plan, inputs)
     session, plan = plan._session("ray" if ray else "local", address)
-    spans, seconds = [], []
+    spans, seconds, latest = [], [], LatestPlan(session, plan)
+    if plan.problem.by_shape:  # The first call compiles, which is not what is timed.
+        session.profile_sample(sample)
     for _ in range(repeat):
         results, own = session.profile_sample(sample)
         spans += own
         seconds.append(own[-1].end - own[0].start)
+    plan = latest.get()
     outputs = {port.name: value for port, value in zip(session.outputs, results, strict=True)}
     say(f"{plan}\n")
     say(
@@ -66,7 +70,7 @@ def command(
     if output:
         write_arrays(output, outputs)
     if trace:
-        write_atomically(trace, json.dumps(chrome_trace(session.program, spans)))
+        write_atomically(trace, json.dumps(chrome_trace(plan, spans)))
 
 
 def _described(value: Any) -> list[str]:

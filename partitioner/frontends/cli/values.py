@@ -30,13 +30,30 @@ def pairs(flag: str, typed: Iterable[str] | None, example: str) -> dict[str, str
 
 def parse_shapes(typed: Iterable[str] | None) -> dict[str, list[int]]:
     """Parse each `NAME=1,3,224,224`. The form `1x3x224x224`, brackets, and `[]` for a scalar work too."""
-    shapes = {}
-    for name, text in pairs("--shape", typed, "input=1,3,224,224").items():
+    return parse_sizes("--shape", typed, "input=1,3,224,224")
+
+
+def parse_sizes(flag: str, typed: Iterable[str] | None, example: str) -> dict[str, list[int]]:
+    found = {}
+    for name, text in pairs(flag, typed, example).items():
         sizes = [size for size in re.split(r"[,x\s]+", text.strip("[]()").lower()) if size]
         if not all(size.isdecimal() for size in sizes):
-            raise OptionError(f"--shape for {name!r} is {text!r}. Give whole sizes, as in 1,3,224,224.")
-        shapes[name] = [int(size) for size in sizes]
-    return shapes
+            raise OptionError(
+                f"{flag} for {name!r} is {text!r}. Give whole sizes, as in {example.partition('=')[2]}."
+            )
+        found[name] = [int(size) for size in sizes]
+    return found
+
+
+def parse_numbers(flag: str, typed: Iterable[str] | None, example: str) -> dict[str, float]:
+    """Parse each `NAME=NUMBER`. `true`, `false` and `-inf` are numbers too."""
+    found = {}
+    for name, text in pairs(flag, typed, example).items():
+        try:
+            found[name] = float({"true": "1", "false": "0"}.get(text.lower(), text))
+        except ValueError:
+            raise OptionError(f"{flag} for {name!r} is {text!r}. Give one number, as in {example}.") from None
+    return found
 
 
 def parse_constants(typed: Iterable[str] | None) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import openvino as ov
 
 from ...core.errors import OptionError
 from ...plumbing.text import suggest
-from ..plan import Plan
+from ..plan import LatestPlan, Plan
 from .config import PER_DEVICE, PRIORITIES, key_of
 from .ports import Ports, Results
 from .request import InferRequest
@@ -26,15 +26,16 @@ def shown(device: str) -> str:
 class CompiledModel:
     """A compiled model forwards no unknown attribute, so that OpenVINO cannot take it for a native one."""
 
-    def __init__(self, plan: Plan, ports: Ports | None, priorities: str) -> None:
-        self._session, self._plan = plan._session()
+    def __init__(self, plan: Plan, ports: Ports | None, priorities: str, ahead: bool = False) -> None:
+        self._session, self._plan = plan._session(ahead=ahead)
+        self._latest = LatestPlan(self._session, self._plan)
         self._ports, self._priorities = ports or Ports.of_session(self._session), priorities
         self._request: InferRequest | None = None
 
     @property
     def plan(self) -> Plan:
-        """The plan that runs, to explain, verify or dump."""
-        return self._plan
+        """The plan that runs, to explain, verify or dump. If it goes by shape, that of the latest call."""
+        return self._latest.get()
 
     @property
     def inputs(self) -> list[ov.Output]:
@@ -79,20 +80,23 @@ class CompiledModel:
         return self._request
 
     def release_memory(self) -> None:
-        self._session.program.program.release()
+        for program in self._session.programs:
+            program.program.release()
 
     def get_runtime_model(self) -> ov.Model:
         """Return the devices' own graphs, joined into one."""
         from .runtime_model import runtime_model
 
-        return runtime_model(self._session.program, self._ports)
+        if not (programs := self._session.programs):
+            raise OptionError("This model is compiled when a call brings its shapes. Run it once first.")
+        return runtime_model(programs, self.plan.outputs, self._ports)
 
     def export_model(self, model_stream: io.BytesIO | None = None) -> io.BytesIO | None:
         """Write a saved plan into one stream, for `Core.import_model`."""
         from .exporting import export_model
 
         stream = io.BytesIO() if model_stream is None else model_stream
-        export_model(self.plan, self._ports, self._priorities, stream)
+        export_model(self.plan._general, self._ports, self._priorities, stream)
         stream.seek(0)
         return stream if model_stream is None else None
 
@@ -102,7 +106,7 @@ class CompiledModel:
             "NETWORK_NAME": lambda: self._ports.model_name,
             _REQUESTS: lambda: max(
                 [
-                    len(self._session.program.device_locks),
+                    self._session.devices_in_use,
                     *(c.get_property(_REQUESTS) for c in native.values()),
                 ]
             ),
@@ -128,7 +132,7 @@ class CompiledModel:
 
     def _native(self) -> dict[str, ov.CompiledModel]:
         """Return one compiled subgraph for each OpenVINO device."""
-        steps: Any = self._session.program.program.schedule.steps
+        steps: Any = [step for each in self._session.programs for step in each.program.schedule.steps]
         return {
             shown(s.device): s.executable.compiled
             for s in reversed(steps)

@@ -14,15 +14,19 @@ from runtime import prefixes
 from runtime.backends.ov import OpenVinoPlugin
 
 from ...core.errors import DeviceError, OptionError
+from ...core.shapes import ShapeOptions
 from ...core.target import Target
 from ...devices import Backends, canonical, resolve_devices
 from ...devices.names import BARE_PREFIX, qualified
 from ...plumbing.text import suggest
 from ..arguments import configured
+from ..shape_arguments import checked_shape_options
 
 PRIORITIES, PER_DEVICE, POLICY = "MULTI_DEVICE_PRIORITIES", "DEVICE_PROPERTIES", "MODEL_DISTRIBUTION_POLICY"
 BUDGET = "MEMORY_BUDGET"
 """A device property that partitioner adds, for `PIPELINE_PARALLEL` on devices that report no memory."""
+_ON_SHAPES = ("SPECIALIZE", "BACKGROUND", "MAX_SHAPES", "BUCKETS", "PAD_VALUES", "PAD_SIDES")
+"""Properties that partitioner adds. Each is the argument of `partition()` that has its name."""
 _OF_THE_CORE = (
     "CACHE_MODE",
     "ENABLE_MMAP",
@@ -46,6 +50,8 @@ class Settings:
     priorities: str
     targets: tuple[Target, ...]
     cache_dir: str
+    shapes: ShapeOptions
+    ahead: bool
 
 
 def backends_in(core: ov.Core) -> Backends:
@@ -65,6 +71,10 @@ def settings(
     names = [canonical(name) for name in priorities.split(",") if name.strip()]
     policy = given.pop(POLICY) if POLICY in given else _core_wide(core, "HETERO", POLICY)
     cache_dir = given.pop("CACHE_DIR") if "CACHE_DIR" in given else _core_wide(core, "HETERO", "CACHE_DIR")
+    shapes = checked_shape_options(
+        **{key.lower(): _flag(given.pop(key)) for key in _ON_SHAPES if key in given}
+    )
+    ahead = bool(_flag(given.pop("AHEAD", False)))
     own = _per_device(given, names)
     budgets = {name: properties.pop(BUDGET) for name, properties in own.items() if BUDGET in properties}
     supported = {name: _supported(core, name) for name in names}
@@ -79,14 +89,21 @@ def settings(
     )
     known = {key for keys in supported.values() for key in keys}
     for key in given.keys() - known - set(_OF_THE_CORE):
-        raise OptionError(f"No device of {priorities!r} has the property {key!r}.{suggest(key, known)}")
+        raise OptionError(
+            f"No device of {priorities!r} has the property {key!r}.{suggest(key, [*known, *_ON_SHAPES])}"
+        )
     if "PIPELINE_PARALLEL" in str(policy):
         targets = configured(targets, {}, None, budgets)
     else:
         targets = tuple(
             replace(target, capabilities=replace(target.capabilities, memory=None)) for target in targets
         )
-    return Settings(priorities, targets, str(cache_dir or ""))
+    return Settings(priorities, targets, str(cache_dir or ""), shapes, ahead)
+
+
+def _flag(value: Any) -> Any:
+    """Return OpenVINO's words for a flag as a bool, and any other value as it is."""
+    return {"YES": True, "NO": False}.get(value, value) if isinstance(value, str) else value
 
 
 def _core_wide(core: ov.Core, device: str, key: str) -> Any:

@@ -47,10 +47,17 @@ class Core(ov.Core):
         with watching(Driver(backends := backends_in(self))) as watch:
             chosen = settings(self, backends, device_name, config, "onnx" if as_onnx else "openvino")
             watch.driver = driver = Driver(backends, chosen.cache_dir)
-            request = Problem(read_model(model, {}, {}, core=self), chosen.targets, Options(trust_pins=True))
+            request = Problem(
+                read_model(model, {}, {}, core=self),
+                chosen.targets,
+                Options(trust_pins=True, shapes=chosen.shapes),
+            )
             watch.plan = data = driver.plan(request)
         compiled = CompiledModel(
-            Plan._of(data, driver), None if as_onnx else Ports.of_model(model), chosen.priorities
+            Plan._of(data, driver),
+            None if as_onnx else Ports.of_model(model),
+            chosen.priorities,
+            chosen.ahead,
         )
         if os.environ.get("OPENVINO_HETERO_VISUALIZE"):
             _visualise(compiled.plan, compiled.get_property("NETWORK_NAME"))

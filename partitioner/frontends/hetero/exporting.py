@@ -35,19 +35,22 @@ def is_ours(stream: Any) -> bool:
     return bytes(_content(stream)[: len(_ZIP)]) == _ZIP
 
 
-def import_model(core: ov.Core, stream: Any, config: Mapping[Any, Any] | None) -> tuple[Plan, Ports, str]:
-    """Return the plan, the ports and the priorities. Properties in `config` go on top of the stored ones."""
+def import_model(
+    core: ov.Core, stream: Any, config: Mapping[Any, Any] | None
+) -> tuple[Plan, Ports, str, bool]:
+    """Return the plan, the ports, the priorities and `AHEAD`. `config` goes on top of the stored properties."""
     saved = ArchivedPlan(_content(stream), "The exported model")
     with manifest.reading("The exported model"):
         if (front := saved.manifest.hetero) is None:
             raise SavedPlanError("it is a saved plan, and no export")
         ports = Ports(msgspec.to_builtins(front.ports))
+    ahead = False
     if config:
         chosen = settings(
             core, backends_in(core), f"HETERO:{front.priorities}", config, saved.manifest.model_format
         )
-        more = {target.name: target.options for target in chosen.targets}
+        ahead, more = chosen.ahead, {target.name: target.options for target in chosen.targets}
         for device in saved.manifest.devices:
             device.options |= more.get(device.name, {})
     driver = Driver(backends_in(core))
-    return Plan._of(saved.plan(driver.backends, core), driver), ports, front.priorities
+    return Plan._of(saved.plan(driver.backends, core), driver), ports, front.priorities, ahead

@@ -32,7 +32,7 @@ class InferRequest:
         self._inputs = [Slot(port) for port in ports.inputs.ports]
         self._outputs = [Slot(port) for port in ports.outputs.ports]
         self._state = session.new_state()
-        self._counting = any(getattr(executable, "counting", False) for executable in session.executables)
+        self._counting = _counts(session)
         self._counters: list[ov.ProfilingInfo] = []
         self._busy, self._cancelled = threading.Lock(), threading.Event()
         self._starting = threading.Lock()
@@ -122,6 +122,7 @@ class InferRequest:
         if self._counting:
             results, spans = self._session.profile(values, self._state, hook)
             self._counters = [info for span in spans if not span.transfer for info in _counters(span)]
+            self._counting = _counts(self._session)
         else:
             results = self._session.run(values, self._state, hook)
         self.latency = (time.perf_counter() - start) * 1000
@@ -216,6 +217,12 @@ class InferRequest:
     output_tensors = property(lambda self: [slot.tensor for slot in self._outputs])
     model_inputs = property(lambda self: list(self._ports.inputs.ports))
     model_outputs = property(lambda self: list(self._ports.outputs.ports))
+
+
+def _counts(session: Session) -> bool:
+    """Tell whether a device times its nodes. That is assumed while a plan by shape has compiled nothing."""
+    steps = [step for each in session.programs for step in each.program.schedule.steps]
+    return not session.programs or any(getattr(step.executable, "counting", False) for step in steps)
 
 
 def _counters(span: Span) -> list[ov.ProfilingInfo]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,29 +30,29 @@ class Subgraph(ov.Op):
             self.set_output_type(at, element_type(port.type.dtype), partial_shape(port.type.shape))
 
 
-def runtime_model(program: CompiledProgram, ports: Ports) -> ov.Model:
-    schedule = program.program.schedule
-    values = {
-        slot: to_constant(array, schedule.ports[slot].name).output(0)
-        for slot, array in schedule.constants.items()
-    }
-    parameters = []
-    for slot in schedule.inputs:
-        port = schedule.ports[slot]
-        parameters.append(
-            ops.parameter(partial_shape(port.type.shape), element_type(port.type.dtype), name=port.name)
-        )
-        values[slot] = parameters[-1].output(0)
-    for number, step in enumerate(schedule.steps):
-        given, executable = [values[slot] for slot in step.inputs], step.executable
-        if hasattr(executable, "compiled"):
-            written = _attach(executable.compiled.get_runtime_model(), given)
-        else:
-            node = Subgraph(given, [schedule.ports[slot] for slot in step.outputs])
-            node.set_friendly_name(f"subgraph{number} on {step.device}")
-            written = node.outputs()
-        values.update(zip(step.outputs, written, strict=True))
-    results = [ops.result(values[slot]) for slot in schedule.outputs]
+def runtime_model(programs: Sequence[CompiledProgram], outputs: Sequence[str], ports: Ports) -> ov.Model:
+    """Join the programs of a call's stages. A value that none of them writes is an input."""
+    parameters, values, numbers = [], dict[str, ov.Output](), itertools.count()
+    for schedule in (each.program.schedule for each in programs):
+        names = [port.name for port in schedule.ports]
+        values |= {
+            names[slot]: to_constant(array, names[slot]).output(0)
+            for slot, array in schedule.constants.items()
+        }
+        for port in (schedule.ports[slot] for slot in schedule.inputs if names[slot] not in values):
+            shape, element = partial_shape(port.type.shape), element_type(port.type.dtype)
+            parameters.append(ops.parameter(shape, element, name=port.name))
+            values[port.name] = parameters[-1].output(0)
+        for step, number in zip(schedule.steps, numbers, strict=False):
+            given, executable = [values[names[slot]] for slot in step.inputs], step.executable
+            if hasattr(executable, "compiled"):
+                written = _attach(executable.compiled.get_runtime_model(), given)
+            else:
+                node = Subgraph(given, [schedule.ports[slot] for slot in step.outputs])
+                node.set_friendly_name(f"subgraph{number} on {step.device}")
+                written = node.outputs()
+            values.update(zip((names[slot] for slot in step.outputs), written, strict=True))
+    results = [ops.result(values[name]) for name in outputs if name in values]
     for node, port in (
         *zip(parameters, ports.inputs.ports, strict=False),
         *zip(results, ports.outputs.ports, strict=False),

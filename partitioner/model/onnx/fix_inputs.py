@@ -1,25 +1,25 @@
 """Writes `shapes=` and `constants=` into an ONNX model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from onnx import ModelProto, numpy_helper
 
 from affinity.graph import ValueType
 
-from ..fixed_inputs import check_names, fixed_shape, fixed_value
+from ..fixed_inputs import check_names, fixed_value
+from ..named_shapes import shapes_by_input
 from .types import type_proto, value_type
 
 
-def fix_inputs(model: ModelProto, shapes: Mapping[str, Sequence[int]], constants: Mapping[str, Any]) -> None:
+def fix_inputs(model: ModelProto, shapes: Mapping[str, Any], constants: Mapping[str, Any]) -> None:
     """Fix the shapes and values of inputs in place. An input with a fixed value becomes a plain weight."""
     graph = model.graph
     inputs = {value.name: value for value in graph.input}
-    check_names("shapes", shapes, inputs)
+    declared = {name: value_type(value.type) for name, value in inputs.items()} if shapes else {}
     check_names("constants", constants, inputs)
-    for name, wanted in shapes.items():
-        declared = value_type(inputs[name].type)
-        inputs[name].type.CopyFrom(type_proto(ValueType(declared.dtype, fixed_shape(name, declared, wanted))))
+    for name, shape in shapes_by_input(declared, shapes, constants).items():
+        inputs[name].type.CopyFrom(type_proto(ValueType(declared[name].dtype, shape)))
     for entries in (graph.input, graph.initializer):
         for index in reversed(range(len(entries))):
             if entries[index].name in constants:

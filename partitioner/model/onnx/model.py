@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
 
-from affinity.graph import ABSENT, Graph, ValueType
+from affinity.graph import ABSENT, Dimension, Graph, ValueType
 from runtime import Port, Submodel
 from runtime.onnx_model import (
     all_nodes,
@@ -31,7 +31,7 @@ from .infer import MAX_FOLDED_BYTES, Inference, schema_of
 from .opsets.convert import Converter
 from .opsets.versions import versions_between
 from .propagate import propagate
-from .save import save_model
+from .save import save_model, with_weights_in
 from .types import type_proto, value_info
 from .value_info import ValueInfo
 from .walk import free_names, reads, rename
@@ -76,6 +76,19 @@ class OnnxModel:
         proto = private_copy(self.proto)
         fix_inputs(proto, shapes, constants)
         return self.folded(proto, replace(self.provenance.copy(), declined={}))
+
+    def part(self, nodes: Sequence[int], inputs: Sequence[int], outputs: Sequence[int]) -> "OnnxModel":
+        return self.folded(
+            self.cut(nodes, inputs, outputs).model, replace(self.provenance.copy(), declined={})
+        )
+
+    def sharing_weights(self, folder: Path) -> "OnnxModel":
+        return self.folded(with_weights_in(self.proto, folder.resolve() / "weights"), self.provenance.copy())
+
+    def symbolic_shapes(self, formulas: Mapping[str, Mapping[int, str]]) -> dict[str, tuple[Dimension, ...]]:
+        from .symbolic import symbolic_shapes  # It imports sympy, which takes a second.
+
+        return symbolic_shapes(self.proto, formulas)
 
     @cached_property
     def _rewriter(self) -> "Rewriter":

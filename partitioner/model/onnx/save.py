@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import BinaryIO
 
-from onnx import ModelProto, TensorProto
+from onnx import ModelProto, TensorProto, numpy_helper
 
-from runtime.onnx_model import all_tensors, extent, is_external, set_extent
+from runtime.onnx_model import all_tensors, extent, is_external, private_copy, set_extent
 
 from ...plumbing.files import replacing
 from .weights import SMALL_BYTES, tensor_type
@@ -40,6 +40,19 @@ def save_model(model: ModelProto, path: str | os.PathLike[str]) -> Path:
                     set_extent(tensor, weights.name, offset, file.tell() - offset)
         temporary.write_bytes(copy.SerializeToString())
     return path
+
+
+def with_weights_in(model: ModelProto, path: Path) -> ModelProto:
+    """Return a copy of `model` whose large embedded weights are written to a file, and refer to it."""
+    copy = private_copy(model)
+    with path.open("wb") as file:
+        for tensor in copy.graph.initializer:
+            embedded = not is_external(tensor) and tensor.data_type != TensorProto.STRING
+            if embedded and tensor_type(tensor).nbytes > SMALL_BYTES:
+                data = tensor.raw_data or numpy_helper.from_array(numpy_helper.to_array(tensor)).raw_data
+                tensor.CopyFrom(TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims))
+                set_extent(tensor, str(path), file.seek(-file.tell() % _PAGE, os.SEEK_CUR), file.write(data))
+    return private_copy(copy)  # A message keeps the memory of all that it ever held.
 
 
 def write_weight(tensor: TensorProto, file: BinaryIO) -> None:

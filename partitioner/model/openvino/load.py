@@ -12,6 +12,7 @@ from runtime.messages import plain_words
 from ...core.errors import InputError, ModelError
 from ...plumbing.text import listing
 from ..fixed_inputs import check_names, fixed_shape, fixed_value
+from ..named_shapes import shapes_by_input
 from .values import partial_shape, to_constant, value_type
 
 
@@ -62,9 +63,9 @@ def fix_inputs(model: ov.Model, shapes: Mapping[str, Any], constants: Mapping[st
         for port in model.inputs
         for name in sorted(port.names) or [port.node.friendly_name]
     }
-    check_names("shapes", shapes, parameters)
+    declared = {name: value_type(parameter.output(0)) for name, parameter in parameters.items()}
     check_names("constants", constants, parameters)
-    for name, wanted in shapes.items():
+    for name, wanted in shapes_by_input(declared, shapes, constants).items():
         _narrow(name, parameters[name], wanted)
     for name, wanted in constants.items():
         parameter = parameters[name]

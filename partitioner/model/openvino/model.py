@@ -11,7 +11,7 @@ import numpy as np
 import openvino as ov
 import xxhash
 
-from affinity.graph import ABSENT, RANDOM_OPS, Graph, NodeOutcome, State
+from affinity.graph import ABSENT, RANDOM_OPS, Dimension, Graph, NodeOutcome, State
 from runtime import Submodel
 from runtime.messages import plain_words
 
@@ -278,6 +278,16 @@ class OpenVinoModel:
         fix_inputs(copy, shapes, constants)
         states = {state.name: self._initial[state.read] for state in self.graph.states}
         return OpenVinoModel(prepare_stateless(copy, states, dict(self.provenance.outcomes)))
+
+    def part(self, nodes: Sequence[int], inputs: Sequence[int], outputs: Sequence[int]) -> "OpenVinoModel":
+        extracted = self._extract(nodes, inputs, outputs)
+        return OpenVinoModel(prepare_stateless(extracted, {}, dict(self.provenance.outcomes)))
+
+    def sharing_weights(self, folder: Path) -> "OpenVinoModel":
+        return self  # A clone shares them already.
+
+    def symbolic_shapes(self, formulas: Mapping[str, Mapping[int, str]]) -> dict[str, tuple[Dimension, ...]]:
+        return {}
 
     def offers(self, node: int) -> Iterator[Rewrite]:
         return iter(())

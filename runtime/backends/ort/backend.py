@@ -14,7 +14,7 @@ import onnxruntime as ort
 
 from ...contract import Backend, CompileOptions, Refusal, Submodel, Unavailable
 from ...messages import captured_output, plain_words, refusal_from
-from ...onnx_model import external_tensors, holders, private_copy
+from ...onnx_model import extent, external_tensors, holders, private_copy
 from . import providers
 from .executable import DeviceExecutable, HostExecutable, OrtExecutable, widen_outputs
 from .words import reasons_in
@@ -22,6 +22,7 @@ from .words import reasons_in
 _LEVELS = ort.GraphOptimizationLevel
 _AS_WRITTEN = {"graph_optimization_level": _LEVELS.ORT_DISABLE_ALL, "intra_op_num_threads": 1}
 _SILENT, _WARNINGS, _VERBOSE = 4, 2, 0
+_MOST_EXPORTED_BYTES = 2**30
 _ASSIGNMENT = "get_provider_graph_assignment_info"
 _MENTION = re.compile(r"node with name '(.+?)'|[Nn]ode,? \(\"?(.+?)(?:\",|\) )|Name:'(.+?)'|Node:(\S+)")
 _RENAMED = re.compile(r"(?:_token_\d+)+$")
@@ -76,13 +77,18 @@ class OrtBackend(Backend):
 
     def compile(self, submodel: Submodel, options: CompileOptions) -> OrtExecutable:
         settings = _settings(options, submodel)
-        if not options.export or external_tensors(submodel.model):
+        if not options.export or not self._can_export(submodel.model):
             return self._executable(self._checked_session(submodel, settings), submodel)
         with tempfile.TemporaryDirectory(prefix="partitioner-") as folder:
             path = Path(folder, "compiled.onnx")
             settings |= self._provider.export_options(str(path))
             session = self._checked_session(submodel, settings)
             return self._executable(session, submodel, path.read_bytes() if path.exists() else None)
+
+    def _can_export(self, model: onnx.ModelProto) -> bool:
+        """The CPU's blob would only refer to external weights. That of another provider holds them."""
+        sizes = [extent(tensor)[2] for tensor in external_tensors(model)]
+        return not sizes or (self._provider.name != providers.CPU and sum(sizes) <= _MOST_EXPORTED_BYTES)
 
     def restore(self, blob: bytes, ports: Submodel, options: CompileOptions) -> OrtExecutable:
         settings = {**_settings(options, ports), "graph_optimization_level": _LEVELS.ORT_DISABLE_ALL}
@@ -228,6 +234,8 @@ def _settings(options: CompileOptions, ports: Submodel) -> dict[str, Any]:
         settings["session.force_spinning_stop"] = 1
     if options.overlapped:
         settings["session.intra_op.allow_spinning"] = 0
+    if options.shares_weights:
+        settings["session.disable_prepacking"] = 1
     if options.profile:
         prefix = Path(tempfile.gettempdir(), f"partitioner-{uuid.uuid4().hex}")
         settings |= {"enable_profiling": 1, "profile_file_prefix": str(prefix)}

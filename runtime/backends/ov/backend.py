@@ -46,6 +46,7 @@ class OvBackend(Backend):
             wide_types=False,
             memory=self._property(f"{kind}_DEVICE_TOTAL_MEM_SIZE"),
             needs_rank=True,
+            static_shapes=device.startswith("NPU"),
             reference_for=("openvino",) if device == "CPU" and float32_as == "float32" else (),
             defects=ON_ANY_DEVICE + ON_THE_CPU * (kind == "CPU"),
         )

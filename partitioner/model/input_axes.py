@@ -1,0 +1,100 @@
+"""Gives each open axis of a model's inputs a formula, so that axes which must agree have the same one.
+
+The dimensions in these formulas are called `d0`, `d1` and so on, since a model may name its own anything.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from affinity.graph import Dimension, Graph, ValueType
+
+from .dimensions import names_in, renamed
+
+
+@dataclass(frozen=True)
+class InputAxes:
+    """One view of how the open axes of the inputs depend on each other."""
+
+    formulas: dict[str, dict[int, str]]
+    """For each input that has open axes, the formula of each."""
+    symbols: dict[str, str]
+    """For each name of a dimension in the model, its formula."""
+    past: str | None = None
+    """The dimension that counts the positions in a decoder's cache, if the model looks like one."""
+
+    @property
+    def dimensions(self) -> list[str]:
+        """The dimensions whose sizes can be chosen freely."""
+        return list({f: None for own in self.formulas.values() for f in own.values() if f.isidentifier()})
+
+
+def open_inputs(graph: Graph) -> dict[str, ValueType]:
+    """Return the tensor inputs, variables included, whose shapes are not fully known."""
+    known = ((graph.value_names[value], graph.types[value]) for value in graph.inputs)
+    return {name: kind for name, kind in known if kind.kind == "tensor" and not kind.static}
+
+
+def by_name(graph: Graph) -> InputAxes:
+    """Return what the model itself states: axes agree if they have one name, or formulas of such names."""
+    return _axes(_shapes(graph), alike=False, decoder=False)
+
+
+def guesses(graph: Graph) -> Iterator[InputAxes]:
+    """Yield views to try out, since many models name no axes, and a decoder's mask has a name of its own."""
+    shapes, seen = _shapes(graph), []
+    for decoder in (True, False):
+        for alike in (False, True):
+            if (axes := _axes(shapes, alike, decoder)).formulas not in seen:
+                seen.append(axes.formulas)
+                yield axes
+
+
+def _shapes(graph: Graph) -> dict[str, tuple[Dimension, ...]]:
+    return {name: known.shape for name, known in open_inputs(graph).items() if known.shape is not None}
+
+
+def _axes(shapes: Mapping[str, tuple[Dimension, ...]], alike: bool, decoder: bool) -> InputAxes:
+    """With `alike`, axes without a shared name agree if they are first, or if their inputs look the same."""
+    uses = Counter(d for shape in shapes.values() for d in shape if isinstance(d, str))
+    plain = [name for name in uses if names_in(name) == [name]]
+    derived = {name for name in uses if name not in plain and set(names_in(name)) <= set(plain)}
+    numbers: dict[object, str] = {}
+    formulas: dict[str, dict[int, str]] = {name: {} for name in shapes}
+    symbols: dict[str, str] = {}
+    axes = [
+        (name, axis, d) for name in shapes for axis, d in enumerate(shapes[name]) if not isinstance(d, int)
+    ]
+    for name, axis, stated in (each for each in axes if each[2] not in derived):
+        key: object = stated or (name, axis)
+        if alike and uses[str(stated)] < 2:
+            key = (axis, tuple(d if isinstance(d, int) else None for d in shapes[name])) if axis else 0
+        formulas[name][axis] = numbers.setdefault(key, f"d{len(numbers)}")
+        if stated:
+            symbols[stated] = formulas[name][axis]
+    for name, axis, stated in (each for each in axes if each[2] in derived):
+        formulas[name][axis] = renamed(str(stated), symbols) or ""
+    past = _tie_the_mask(shapes, formulas) if decoder else None
+    symbols = {str(stated): formulas[name][axis] for name, axis, stated in axes if stated}
+    return InputAxes(formulas, symbols, past)
+
+
+def _tie_the_mask(
+    shapes: Mapping[str, tuple[Dimension, ...]], formulas: dict[str, dict[int, str]]
+) -> str | None:
+    """Make a decoder's mask as long as its past and its new positions together. Return the past's formula."""
+    own = [name for name in shapes if "encoder" not in name.lower() and len(shapes[name]) > 1]
+    cache = next((name for name in own if "past" in name.lower() and max(formulas[name]) > 0), None)
+    masks = [name for name in own if "mask" in name.lower() and len(shapes[name]) - 1 in formulas[name]]
+    if cache is None:
+        return None
+    tokens = next((name for name in own if name not in masks and "past" not in name.lower()), None)
+    past, new = (
+        formulas[cache][max(formulas[cache])],
+        formulas[tokens].get(1, shapes[tokens][1]) if tokens else 1,
+    )
+    for name in masks:
+        formulas[name][len(shapes[name]) - 1] = f"{past} + {new}"
+    return past

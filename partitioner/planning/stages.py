@@ -1,0 +1,58 @@
+"""Finds where shapes that depend on data cut a model in two."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from affinity.graph import ABSENT, LAYERS, SIZES, Graph
+
+_LONGEST_SHAPE = 64
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The nodes before and after a cut. Those after it are planned for the shapes that reach them."""
+
+    head: list[int]
+    tail: list[int]
+    sizes: frozenset[int]
+    """The values that cross the cut and hold sizes. The tail is planned for their content too."""
+
+
+def cut_at_open_shapes(graph: Graph, wanted: Collection[int] = ()) -> Cut | None:
+    """Cut before the layers, and the `wanted` nodes, that read open shapes though the inputs have none.
+
+    Light work on such shapes, as after a detector's NMS, is not worth a compile for each of them.
+    """
+    after: set[int] = set()
+    for node in graph.placed:
+        ops = (graph.ops[node], *(op for _, op in graph.nested.get(node, ())))
+        starts = (node in wanted or not LAYERS.isdisjoint(ops)) and _reads_open_tensor(graph, node)
+        if starts or not after.isdisjoint(graph.predecessors[node]):
+            after.add(node)
+    head, tail = [node for node in graph.placed if node not in after], sorted(after)
+    entering = graph.boundary(tail)[0]
+    if (
+        not head
+        or not tail
+        or any(graph.types[v].kind != "tensor" or not graph.types[v].dtype for v in entering)
+    ):
+        return None
+    return Cut(head, tail, frozenset(value for value in entering if _holds_sizes(graph, value)))
+
+
+def _reads_open_tensor(graph: Graph, node: int) -> bool:
+    return any(
+        v != ABSENT
+        and not graph.constant[v]
+        and graph.types[v].kind == "tensor"
+        and not graph.types[v].static
+        for v in graph.reads[node]
+    )
+
+
+def _holds_sizes(graph: Graph, value: int) -> bool:
+    node, known = graph.producer[value], graph.types[value]
+    from_shapes = node != ABSENT and (node in graph.shape_arithmetic or graph.ops[node] in SIZES)
+    return from_shapes and known.static and known.nbytes <= 8 * _LONGEST_SHAPE

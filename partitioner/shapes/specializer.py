@@ -1,0 +1,139 @@
+"""Plans and compiles one stage of a model for the shapes that reach it."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..compile.program import CompiledProgram
+from ..core.model import Model
+from ..core.plan import PlanData
+from ..core.problem import Problem
+from ..core.shapes import ShapeOptions, shapes_kept
+from ..driver import Driver
+from ..model.padder import NoBucket, Padder
+from ..passes.by_shape import pinned_to_static
+from ..planning.experience import Experience
+from ..planning.stages import cut_at_open_shapes
+from .cache_folders import CacheFolders
+
+MOST_STAGES = 4
+"""After so many stages, what is left of a model keeps its open shapes."""
+
+Compile = Callable[[PlanData, Driver], CompiledProgram]
+
+
+@dataclass(frozen=True, eq=False)
+class Rest:
+    """A model with open shapes: the whole model, or what follows a cut."""
+
+    model: Model
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    """The values that it reads and writes, under the names that they had before the cut."""
+    sizes: tuple[int, ...] = ()
+    """The positions of the inputs that hold sizes, and so become constants."""
+    depth: int = 0
+    opened: tuple[int, ...] = field(init=False)
+    """The positions of the inputs that have open shapes."""
+
+    def __post_init__(self) -> None:
+        types = (self.model.graph.types[value] for value in self.model.graph.inputs)
+        opened = tuple(at for at, known in enumerate(types) if known.kind == "tensor" and not known.static)
+        object.__setattr__(self, "opened", opened)
+
+    def key(self, values: Sequence[Any]) -> tuple[Hashable, ...]:
+        """Return all that a plan for these inputs depends on."""
+        shapes = tuple([values[at].shape for at in self.opened])
+        return (*shapes, *[values[at].tobytes() for at in self.sizes]) if self.sizes else shapes
+
+
+@dataclass(eq=False)
+class Stage:
+    """A compiled plan for the start of a model, and the rest, if shapes that depend on data cut it."""
+
+    program: CompiledProgram
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    """The values that the program reads and writes, under the names that they have in `model`."""
+    model: Model
+    """The model with fixed input shapes, before the cut."""
+    rest: Rest | None
+    key: tuple[Hashable, ...]
+    """The keys of the stages before this one, and its own."""
+    weights: Any
+    """Keeps the file of the shared weights."""
+    used: int = 0
+    """The number of the latest call that ran it."""
+
+
+class Specializer:
+    """Makes the stages of one general plan. One thread at a time may use it."""
+
+    def __init__(self, plan: PlanData, driver: Driver, compile_plan: Compile, padder: Padder | None) -> None:
+        self._problem, self._driver, self._compile, self._padder = plan.problem, driver, compile_plan, padder
+        self._options = replace(plan.options, shapes=ShapeOptions(), for_one_shape=True, trust_pins=False)
+        self._experience = Experience()
+        self._weights = tempfile.TemporaryDirectory(prefix="partitioner-", ignore_cleanup_errors=True)
+
+    @cached_property
+    def _shared(self) -> Model:
+        return (self._problem.original or self._problem.model).sharing_weights(Path(self._weights.name))
+
+    @cached_property
+    def _folders(self) -> list[CacheFolders]:
+        if not (cache := self._driver.cache):
+            return []
+        problem, most = self._problem, shapes_kept(self._problem.options.shapes)
+        name = cache.entry("shapes", self._shared.fingerprint(), repr(self._options), *problem.targets)
+        return [CacheFolders(cache.folder / name / str(depth), most) for depth in range(MOST_STAGES)]
+
+    def stage(
+        self, rest: Rest, values: Sequence[Any], before: tuple[Hashable, ...], real: bool = True
+    ) -> Stage:
+        """Return the stage for some inputs of `rest`. Unless they are `real`, only their shapes count."""
+        source, key = rest.model if rest.depth else self._shared, (*before, rest.key(values))
+        names = source.graph.names_of(source.graph.inputs)
+        model = source.specialize(
+            {names[at]: values[at].shape for at in rest.opened}, {names[at]: values[at] for at in rest.sizes}
+        )
+        graph, problem = model.graph, self._problem
+        request = Problem(model, problem.targets, self._options, problem.missing)
+        inputs, outputs, later = graph.inputs, graph.outputs, None
+        if rest.depth + 1 < MOST_STAGES and (cut := cut_at_open_shapes(graph, pinned_to_static(request))):
+            (inputs, outputs), ends = graph.boundary(cut.head), graph.boundary(cut.tail)
+            sizes = tuple(at for at, value in enumerate(ends[0]) if value in cut.sizes)
+            tail = model.part(cut.tail, *ends)
+            later = Rest(tail, graph.names_of(ends[0]), graph.names_of(ends[1]), sizes, rest.depth + 1)
+            request = replace(request, model=model.part(cut.head, inputs, outputs))
+        own = request.graph.names_of(request.graph.inputs)
+        samples = [
+            {name: sample[outer] for name, outer in zip(own, graph.names_of(inputs), strict=True)}
+            for sample in self._samples(rest, dict(zip(names, values, strict=True)), real)
+        ]
+        folders = self._folders[rest.depth] if self._folders else None
+        driver = Driver(self._driver.backends, folders.of(key) if folders else None, self._experience)
+        plan = driver.plan(request, samples)
+        self._experience.learn(plan.problem)
+        program = self._compile(plan, driver)
+        if folders:
+            folders.used(key)
+        return Stage(
+            program, graph.names_of(inputs), graph.names_of(outputs), model, later, key, self._weights
+        )
+
+    def _samples(self, rest: Rest, call: Mapping[str, Any], real: bool) -> list[Mapping[str, Any]]:
+        """Return the user's samples that have the shapes of a call. The call stands in if none has."""
+        found: list[Mapping[str, Any]] = []
+        for sample in () if rest.depth else self._driver.samples:
+            with suppress(NoBucket):
+                values = [sample[name] for name in rest.inputs]
+                values = self._padder.layout(values).padded(values) if self._padder else values
+                if rest.key(values) == rest.key(list(call.values())):
+                    found.append(dict(zip(call, values, strict=True)))
+        return found or ([call] if real and (self._options.tolerance or self._driver.samples) else [])
