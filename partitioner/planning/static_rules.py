@@ -67,7 +67,7 @@ class StaticRules:
                 verdict = self._inside(target, capabilities, node)
             if verdict is None and not capabilities.wide_types:
                 verdict = self._widths.objection(node)
-            if verdict is None and capabilities.static_shapes and node in graph.shape_arithmetic:
+            if verdict is None and target.needs_static_shapes and node in graph.shape_arithmetic:
                 verdict = _ON_OPEN_SHAPES
             if verdict:
                 found[node] = verdict

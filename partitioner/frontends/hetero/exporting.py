@@ -38,7 +38,7 @@ def is_ours(stream: Any) -> bool:
 def import_model(
     core: ov.Core, stream: Any, config: Mapping[Any, Any] | None
 ) -> tuple[Plan, Ports, str, bool]:
-    """Return the plan, the ports, the priorities and `AHEAD`. `config` goes on top of the stored properties."""
+    """Return the plan, the ports, the priorities and `AHEAD`. `config` goes on top of what is stored."""
     saved = ArchivedPlan(_content(stream), "The exported model")
     with manifest.reading("The exported model"):
         if (front := saved.manifest.hetero) is None:

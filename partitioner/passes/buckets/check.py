@@ -204,5 +204,5 @@ class _Checker:
             f"{subject}: {cause}. Padding {steps} changes the output {graph.value_names[output]!r} {effect}"
             f"{', and the other side is no better' if either_side else ''}. "
             "Drop these buckets or, if another value or side hides the padding, state it with "
-            " pad_values= or pad_sides=."
+            "pad_values= or pad_sides=."
         )
