@@ -1,9 +1,11 @@
-"""Generate text with a language model that is split across two devices by memory, and check the tokens.
+"""Generate text with a language model on a device that takes only static shapes, and check the tokens.
 
-    pip install huggingface_hub safetensors "tokenizers>=1"
-    python examples/generate.py "Why is the sky blue?" --devices ORT:CUDA.0,ORT:CUDA.1
+    pip install optimum-onnx torch
+    optimum-cli export onnx --model HuggingFaceTB/SmolLM2-135M-Instruct --task text-generation-with-past smollm2
+    python examples/generate.py smollm2 "Why is the sky blue?" --devices ORT:QNN,CPU
 
-The first run downloads SmolLM2-135M-Instruct (270 MB) and writes it as ONNX (540 MB) into --folder.
+Without --devices, the CPU stands in for an NPU. The prompt is read in one call, and each further call
+reads one token and a cache that has grown by one position. Buckets turn all that into a few shapes.
 """
 
 import argparse
@@ -14,14 +16,14 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from huggingface_hub import hf_hub_download
-from llama_onnx import export
 from tokenizers import Tokenizer
 
 import partitioner
 
-REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 Feeds = dict[str, np.ndarray]
+PROMPT = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
+END = "<|im_end|>"
+BUCKETS = {"sequence_length": [1, 32], "past_sequence_length": [32, 64, 128]}
 
 
 def generate(
@@ -29,15 +31,22 @@ def generate(
     empty: Mapping[str, np.ndarray],
     prompt: list[int],
     most: int,
-    end: int,
+    end: int | None,
 ) -> Iterator[int]:
-    """Greedy decoding. `step` gives the logits, then the cache in the order of `empty`."""
+    """Yield the likeliest next token, again and again. `step` gives the logits, then the new cache."""
     cache, new, done = empty, prompt, 0
     for _ in range(most):
-        positions = np.arange(done, done + len(new), dtype=np.int64)
-        outputs = step({"input_ids": np.array([new], np.int64), "position_ids": positions[None], **cache})
+        length = done + len(new)
+        outputs = step(
+            {
+                "input_ids": np.array([new], np.int64),
+                "attention_mask": np.ones((1, length), np.int64),
+                "position_ids": np.arange(done, length, dtype=np.int64)[None],
+                **cache,
+            }
+        )
         cache = {name: outputs[index] for index, name in enumerate(empty, 1)}
-        done, new = done + len(new), [int(outputs[0].argmax())]
+        done, new = length, [int(outputs[0][0, -1].argmax())]
         if new == [end]:
             return
         yield new[0]
@@ -45,45 +54,37 @@ def generate(
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path, help="the export, with model.onnx and tokenizer.json")
     parser.add_argument("question", nargs="?", default="Why is the sky blue?")
-    parser.add_argument("--devices", default="OV:CPU,ORT:CPU", help="backends, by priority")
-    parser.add_argument("--memory", default="350 MiB", help="the budget of each")
-    parser.add_argument("--tokens", type=int, default=48)
-    parser.add_argument("--folder", type=Path, default=Path.home() / ".cache" / "partitioner-examples")
+    parser.add_argument("--devices", help="device names, by priority")
+    parser.add_argument("--tokens", type=int, default=40, help="the most tokens to generate")
     arguments = parser.parse_args()
 
-    model = arguments.folder / "smollm2-135m.onnx"
-    if not model.exists():
-        arguments.folder.mkdir(parents=True, exist_ok=True)
-        export(
-            hf_hub_download(REPOSITORY, "config.json"),
-            hf_hub_download(REPOSITORY, "model.safetensors"),
-            model,
-        )
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
-    prompt = tokenizer.encode(
-        f"<|im_start|>user\n{arguments.question}<|im_end|>\n<|im_start|>assistant\n"
-    ).ids
-    end = tokenizer.encode("<|im_end|>").ids[-1]
+    model, tokenizer = (
+        arguments.folder / "model.onnx",
+        Tokenizer.from_file(str(arguments.folder / "tokenizer.json")),
+    )
+    prompt, end = tokenizer.encode(PROMPT.format(arguments.question)).ids, tokenizer.token_to_id(END)
 
     unsplit = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     empty = {
         port.name: np.zeros((1, port.shape[1], 0, port.shape[3]), np.float32)
-        for port in unsplit.get_inputs()[2:]
+        for port in unsplit.get_inputs()
+        if port.name.startswith("past_key_values")
     }
     expected = list(generate(partial(unsplit.run, None), empty, prompt, arguments.tokens, end))
     del unsplit
 
-    backends = enumerate(arguments.devices.split(","), 1)
-    devices = [partitioner.Device(f"device{n}", backend, memory=arguments.memory) for n, backend in backends]
-    plan = partitioner.partition(model, devices=devices)
-    print(plan)
-    tokens = list(generate(plan.compile(), empty, prompt, arguments.tokens, end))
+    devices = arguments.devices or [partitioner.Device("NPU", "ORT:CPU", static_shapes=True), "ORT:CPU"]
+    compiled = partitioner.partition(model, devices, shapes={"batch_size": 1}, buckets=BUCKETS).compile()
+    tokens, shapes = [], set()
+    for token in generate(compiled, empty, prompt, arguments.tokens, end):
+        tokens.append(token)
+        shapes.add(tuple(compiled.plan.types[name].shape for name in compiled.plan.inputs))
 
-    print(f"\n{tokenizer.decode(tokens)}\n")
-    print(
-        f"{len(tokens)} tokens, {'the same as' if tokens == expected else 'NOT those of'} the unsplit model."
-    )
+    print(f"{compiled.plan}\n\n{tokenizer.decode(tokens)}\n")
+    verdict = "the same as" if tokens == expected else "NOT those of"
+    print(f"{len(tokens)} tokens from {len(shapes)} compiled shapes, {verdict} the unsplit model.")
     return 0 if tokens == expected else 1
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from affinity import Verdict
 from affinity.assign import supporting_devices
@@ -32,7 +34,9 @@ def plan_by_shape(problem: Problem, context: Context) -> Problem:
     if wishes.buckets:
         from .buckets.check import checked_padding
 
-        padding = checked_padding(problem.model, wishes, context.samples)
+        # The reference compiles the model several times, which is quick if it can map the weights.
+        with tempfile.TemporaryDirectory(prefix="partitioner-", ignore_cleanup_errors=True) as folder:
+            padding = checked_padding(problem.model.sharing_weights(Path(folder)), wishes, context.samples)
     elif not (wishes.specialize or any(target.needs_static_shapes for target in problem.targets)):
         return problem
     opened = open_inputs(graph)

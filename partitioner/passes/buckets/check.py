@@ -32,6 +32,7 @@ from .trials import Trial, Trials
 
 FULL, HALF = 1e-4, 1e-2
 """The change in an output that is put down to rounding, in float32 and in a model with half precision."""
+_MARGIN = 4
 
 
 def checked_padding(model: Model, wishes: ShapeOptions, samples: Sequence[Sample]) -> Padding:
@@ -163,11 +164,15 @@ class _Checker:
         )
         for trial, got in zip(trials, runs, strict=True):
             errors = self._errors(padding, trial, got)
-            if (worst := max(errors)) > self._bound:
+            if (worst := max(errors)) > self._bound and not self._is_rounding(worst, trial):
                 return _Change(padding, trial, self._padded(padding, trial), errors.index(worst), worst)
         self._safe += pairs
         self._checked[dimensions] = padding
         return None
+
+    def _is_rounding(self, error: float, trial: Trial) -> bool:
+        """Other sizes are summed in another order, and a deep model magnifies that on generated inputs."""
+        return error <= HALF and error <= _MARGIN * self._trials.effect_of_rounding(trial)
 
     def _padded(self, padding: Padding, trial: Trial) -> Sample:
         layout = layout_of(self._model, replace(padding, outputs={}), trial.sizes, trial.larger)

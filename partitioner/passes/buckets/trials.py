@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from affinity.graph import RANDOM_OPS
+from affinity.graph import LAYERS, RANDOM_OPS
 from runtime.tensors import is_float
 
 from ...core.errors import OptionError, RunError
@@ -22,6 +24,8 @@ from ...model.signature import Sample, checked_samples
 from ...plumbing.text import listing
 from ...verify.error import ROUNDING, relative_error
 
+_ONE_SUM = 1e-6
+"""The relative error of a long sum in float32."""
 _FLOAT_RANGES = ((0.0, 1.0), (-1.5, -0.5), (-2.0, 2.0))
 """Zeros hide from a maximum among positive numbers, and from a minimum among negative ones."""
 
@@ -97,6 +101,18 @@ class Trials:
         for trial in found[:1]:
             self._check_repeatable(trial)
         return found
+
+    def effect_of_rounding(self, trial: Trial) -> float:
+        """Return how much the outputs change if the inputs and the first layer's result are off by rounding."""
+        graph, random = self.model.graph, np.random.default_rng(0)
+        layers = (node for node in graph.placed if graph.ops[node] in LAYERS)
+        first = graph.names_of([max(graph.writes[node]) for node in islice(layers, 1)])
+        given = {**trial.inputs, **dict(zip(first, self.reference.run(trial.inputs, first), strict=True))}
+        for name, value in given.items():
+            if isinstance(value, np.ndarray) and value.dtype == np.float32 and value.size > 1:
+                given[name] = (value * random.normal(1, _ONE_SUM, value.shape)).astype(np.float32)
+        change = relative_error(self.reference.run(given, self.outputs), trial.expected)
+        return change if math.isfinite(change) else 0.0
 
     def _check_repeatable(self, trial: Trial) -> None:
         graph = self.model.graph
