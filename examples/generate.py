@@ -1,7 +1,8 @@
 """Generate text with a language model on a device that takes only static shapes, and check the tokens.
 
     pip install optimum-onnx torch
-    optimum-cli export onnx --model HuggingFaceTB/SmolLM2-135M-Instruct --task text-generation-with-past smollm2
+    optimum-cli export onnx --model HuggingFaceTB/SmolLM2-135M-Instruct \\
+        --task text-generation-with-past smollm2
     python examples/generate.py smollm2 "Why is the sky blue?" --devices ORT:QNN,CPU
 
 Without --devices, the CPU stands in for an NPU. The prompt is read in one call, and each further call

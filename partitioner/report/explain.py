@@ -16,6 +16,10 @@ from .overview import Overview, SubgraphSite, overview_of, total_size
 from .rewrites import Rewrites, accuracy
 
 _PARTS_SHOWN = 5
+GENERAL = (
+    "This is the general plan. Calls run on a plan for each set of shapes: to see one, ask compiled.plan "
+    "after a call, or fix the shapes."
+)
 
 
 def explain(plan: PlanData, node: str | int | Subgraph) -> str:
@@ -25,9 +29,9 @@ def explain(plan: PlanData, node: str | int | Subgraph) -> str:
     one of `plan.subgraphs`, as its index there, or as that index in text if no node has such a name.
     """
     overview = overview_of(plan)
-    if isinstance(node, str) and (lines := _by_name(plan, overview, node)):
-        return "\n".join(map(printable, lines))
-    return "\n".join(map(printable, _subgraph(overview, _find_site(plan, overview, node))))
+    lines = _by_name(plan, overview, node) if isinstance(node, str) else []
+    lines = lines or _subgraph(overview, _find_site(plan, overview, node))
+    return "\n".join(map(printable, [*lines, *([GENERAL] if plan.problem and plan.problem.by_shape else [])]))
 
 
 def all_outcomes(plan: PlanData) -> dict[str, NodeOutcome]:

@@ -4,10 +4,13 @@ from dataclasses import replace
 from functools import partial
 
 from ...core.errors import PartitionerError
+from ...core.plan import PlanData
+from ...model.signature import Sample, checked_samples
 from ...plumbing.table import table
 from ...plumbing.text import duration
+from ..plan import Plan
 from .flags import Inputs, Json, Model, Planning, sample_for, with_planning
-from .terminal import say, say_json
+from .terminal import complain, say, say_json
 
 
 @with_planning
@@ -18,12 +21,16 @@ def command(model: Model, planning: Planning, inputs: Inputs = None, as_json: Js
     from ...planning.solve import solve
     from ...verify.error_meter import ErrorMeter
 
-    first = replace(planning, objective="priority").plan(model)
-    problem, sample = first.problem, sample_for(first, inputs)
-    context = first._driver.context([sample])
+    planned = replace(planning, objective="priority").plan(model)
+    first, sample = _as_a_call_runs(planned, sample_for(planned, inputs))
+    problem = first.problem
+    context = planned._driver.context([sample])
     meter = ErrorMeter(problem, context.build, [sample], 1e-2)
     for_latency = replace(problem, options=replace(problem.options, objective="latency"))
-    plans = {"by priority": first, "for latency": solve(place_for_objective(for_latency, context))}
+    plans: dict[str, PlanData] = {
+        "by priority": first,
+        "for latency": solve(place_for_objective(for_latency, context)),
+    }
     unable = {}
     for target in problem.targets:
         try:
@@ -73,3 +80,19 @@ def command(model: Model, planning: Planning, inputs: Inputs = None, as_json: Js
         say(f"{device} cannot run it alone. {reason}")
     if emulated := [device.name for device in first.devices if device.emulated]:
         say(f"The times of {', '.join(emulated)} are those of an emulation, and say nothing of the hardware.")
+
+
+def _as_a_call_runs(plan: Plan, sample: Sample) -> tuple[PlanData, Sample]:
+    """Return the plan that a call with this sample runs, and its inputs. Of stages, take the heaviest."""
+    from ...planning.work import operations
+    from ...report.by_shape import run_stages
+
+    stages = run_stages(plan, plan._driver, sample)[0] if plan.problem.by_shape else []
+    plans = [(stage.program.plan, given) for stage, given in stages]
+    if not plans:
+        return plan, sample
+    work = [sum(operations(each.graph, node) for node in each.graph.placed) for each, _ in plans]
+    own, given = plans[at := work.index(max(work))]
+    if len(plans) > 1:
+        complain(f"This call has {len(plans)} stages. Stage {at + 1}, which has the most work, is timed.")
+    return own, checked_samples(own.model, [given])[0]

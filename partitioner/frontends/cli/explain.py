@@ -23,12 +23,15 @@ def command(
 ) -> None:
     """Say why a node is on its device, or which changes would improve the plan most."""
     from ...report.blockers import blockers
+    from ...report.explain import GENERAL
     from ...report.fixes import fixes
 
     plan = as_it_runs(planning.plan(model))
     if node is not None:
         say(plan.explain(node))
         return
+    if plan.problem.by_shape:
+        say(GENERAL)
     found = blockers(plan)
     for fix in fixes(plan, plan._driver):
         say(f"{fix.flags}\n  {fix.effect()}")

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from affinity.graph import ABSENT, Graph
+from runtime.messages import plain_words
 from runtime.tensors import is_float, numpy_type
 
 from ...core.errors import OptionError, RunError
@@ -157,7 +158,7 @@ class _Checker:
             try:
                 runs.append(self._trials.reference.run(padded, self._trials.outputs))
             except RunError as error:
-                return _Change(padding, trial, padded, failure=str(error))
+                return _Change(padding, trial, padded, failure=plain_words(error))
         pairs = [((t.sizes, t.expected), (t.larger, got)) for t, got in zip(trials, runs, strict=True)]
         padding = replace(
             padding, outputs=output_formulas(self._trials.outputs, self._symbolic, [*self._safe, *pairs])

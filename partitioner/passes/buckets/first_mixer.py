@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from affinity.graph import ABSENT, SIZES
+from affinity.graph import ABSENT, SIZES, Graph
 from runtime.tensors import is_float
 
 from ...model.reference import Reference
@@ -27,16 +27,8 @@ def first_mixer(
     A padded value is right if the unpadded one lies at its start, or at its end for padding on the left.
     """
     graph = reference.graph
-    on_sizes = {node for node in graph.placed if graph.ops[node] in SIZES or node in graph.shape_arithmetic}
-    values = [
-        value
-        for node in graph.placed
-        for value in graph.writes[node]
-        if value != ABSENT
-        and node not in on_sizes
-        and graph.types[value].kind == "tensor"
-        and graph.readers[value]
-    ]
+    written = (value for node in graph.placed for value in graph.writes[node] if value != ABSENT)
+    values = [value for value in written if graph.readers[value] and _holds_data(graph, value)]
     values = list(dict.fromkeys([*values, output]))
     before, after = (
         dict(zip(values, reference.run(each, graph.names_of(values)), strict=True))
@@ -52,6 +44,14 @@ def first_mixer(
         return not (may_move and _holds_every_number(after[value], before[value]))
 
     return _earliest(reference, graph.producer[output], is_wrong)
+
+
+def _holds_data(graph: Graph, value: int) -> bool:
+    """Tell a tensor of data from sizes and positions, which differ with padding and need not do harm."""
+    node, known = graph.producer[value], graph.types[value]
+    if graph.ops[node] in SIZES or node in graph.shape_arithmetic:
+        return "float" in str(known.dtype) and len(known.shape or ()) > 1
+    return known.kind == "tensor"
 
 
 def _earliest(reference: Reference, last: int, is_wrong: Callable[[int], bool]) -> int:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from affinity.graph import LAYERS, RANDOM_OPS
+from runtime.messages import plain_words
 from runtime.tensors import is_float
 
 from ...core.errors import OptionError, RunError
@@ -103,7 +104,7 @@ class Trials:
         return found
 
     def effect_of_rounding(self, trial: Trial) -> float:
-        """Return how much the outputs change if the inputs and the first layer's result are off by rounding."""
+        """Return how much the outputs change if the inputs and the first layer are off by rounding."""
         graph, random = self.model.graph, np.random.default_rng(0)
         layers = (node for node in graph.placed if graph.ops[node] in LAYERS)
         first = graph.names_of([max(graph.writes[node]) for node in islice(layers, 1)])
@@ -147,7 +148,7 @@ class Trials:
         try:
             results = self.reference.run(inputs, self.outputs)
         except RunError as error:
-            self.failure = str(error)
+            self.failure = plain_words(error)
             return []
         floats = [
             each for each in results if isinstance(each, np.ndarray) and is_float(each.dtype) and each.size
