@@ -65,7 +65,8 @@ def main() -> int:
         arguments.folder / "model.onnx",
         Tokenizer.from_file(str(arguments.folder / "tokenizer.json")),
     )
-    prompt, end = tokenizer.encode(PROMPT.format(arguments.question)).ids, tokenizer.token_to_id(END)
+    end = tokenizer.token_to_id(END)  # A model that was not trained to chat has none, and continues the text.
+    prompt = tokenizer.encode(arguments.question if end is None else PROMPT.format(arguments.question)).ids
 
     unsplit = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     empty = {

@@ -27,7 +27,7 @@ from .model.signature import Signature
 
 if TYPE_CHECKING:
     from .shapes.router import ShapeRouter
-    from .shapes.specializer import Compile, Stage
+    from .shapes.specializer import Compile, Phase
 
 
 class Span(NamedTuple):
@@ -124,8 +124,8 @@ class Session:
         return self.program.plan
 
     @property
-    def stages(self) -> tuple[Stage, ...]:
-        """The stages of the latest call, if that ran on plans for its own shapes."""
+    def phases(self) -> tuple[Phase, ...]:
+        """The phases of the latest call, if that ran on plans for its own shapes."""
         return () if isinstance(self.program, CompiledProgram) else self.program.latest
 
     @property

@@ -154,27 +154,27 @@ def with_outputs(plan: PlanData, names: Sequence[str]) -> PlanData:
     return replace(plan, steps=tuple(steps), outputs=(*plan.outputs, *types), types={**types, **plan.types})
 
 
-def joined(stages: Sequence[PlanData], whole: Graph) -> PlanData:
-    """Return the plans of a call's stages as one, to be shown. `whole` is the graph before the first cut."""
-    if len(stages) == 1:
-        return stages[0]
+def joined(phases: Sequence[PlanData], whole: Graph) -> PlanData:
+    """Return the plans of a call's phases as one, to be shown. `whole` is the graph before the first cut."""
+    if len(phases) == 1:
+        return phases[0]
     ends = {whole.value_names[value]: whole.types[value] for value in (*whole.inputs, *whole.outputs)}
     cuts = [
-        f"Shapes that depend on data cut the model before node {stage.graph.names[stage.graph.placed[0]]!r}. "
+        f"Shapes that depend on data cut the model before node {phase.graph.names[phase.graph.placed[0]]!r}. "
         "What follows is planned for the shapes that reach it"
-        for stage in stages[1:]
-        if stage.graph.placed
+        for phase in phases[1:]
+        if phase.graph.placed
     ]
     return replace(
-        stages[0],
-        steps=tuple(step for stage in stages for step in stage.steps),
+        phases[0],
+        steps=tuple(step for phase in phases for step in phase.steps),
         inputs=whole.names_of(whole.inputs),
         outputs=whole.names_of(whole.outputs),
-        types=ends | {name: known for stage in stages for name, known in stage.types.items()},
-        placements={name: each for stage in stages for name, each in stage.placements.items()},
-        outcomes={name: each for stage in stages for name, each in stage.outcomes.items()},
-        remarks={name: each for stage in stages for name, each in stage.remarks.items()},
-        rings=tuple(ring for stage in stages for ring in stage.rings),
-        lower_bound=sum(stage.lower_bound for stage in stages),
-        notes=(*dict.fromkeys(note for stage in stages for note in stage.notes), *cuts),
+        types=ends | {name: known for phase in phases for name, known in phase.types.items()},
+        placements={name: each for phase in phases for name, each in phase.placements.items()},
+        outcomes={name: each for phase in phases for name, each in phase.outcomes.items()},
+        remarks={name: each for phase in phases for name, each in phase.remarks.items()},
+        rings=tuple(ring for phase in phases for ring in phase.rings),
+        lower_bound=sum(phase.lower_bound for phase in phases),
+        notes=(*dict.fromkeys(note for phase in phases for note in phase.notes), *cuts),
     )

@@ -26,14 +26,14 @@ from .result import Result
 
 if TYPE_CHECKING:
     from ..report.verification import Verification
-    from ..shapes.specializer import Stage
+    from ..shapes.specializer import Phase
 
 
 class _Call(NamedTuple):
-    """The stages that ran one call, and the general plan, which serves for any other shapes."""
+    """The phases that ran one call, and the general plan, which serves for any other shapes."""
 
     general: Plan
-    stages: tuple[Stage, ...]
+    phases: tuple[Phase, ...]
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,7 +75,7 @@ class Plan(PlanData):
             return inputs
         from ..model.generated_inputs import generate_inputs
 
-        return generate_inputs(self._call.stages[0].model)
+        return generate_inputs(self._call.phases[0].model)
 
     @property
     def fates(self) -> Mapping[str, NodeOutcome]:
@@ -118,13 +118,13 @@ class Plan(PlanData):
 
         With `inputs`, the plan is also timed and verified.
         """
-        from ..report.by_shape import dump_by_shape, dump_stages
+        from ..report.by_shape import dump_by_shape, dump_phases
         from ..report.dump import dump
 
         if inputs is not None and self._general.problem.by_shape:
             return dump_by_shape(self._general, self._driver, folder, self._like_the_call(inputs))
         if self._call:
-            return dump_stages([(stage, None) for stage in self._call.stages], self._driver, folder)
+            return dump_phases([(phase, None) for phase in self._call.phases], self._driver, folder)
         return dump(self, self._driver, folder, inputs)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -178,17 +178,17 @@ class LatestPlan:
         self._session, self._general, self._data, self._of_call = session, plan, session.plan, plan
 
     def get(self) -> Plan:
-        stages, driver = self._session.stages, self._general._driver
+        phases, driver = self._session.phases, self._general._driver
         if (
             data := self._session.plan
         ) is not self._data:  # The general plan has been compiled, and had to change.
             self._general, self._data = Plan._of(data, driver), data
-        if not stages:
+        if not phases:
             return self._general
         plan = self._of_call
-        if not plan._call or plan._call.stages != stages:
-            data = joined([stage.program.plan for stage in stages], stages[0].model.graph)
-            self._of_call = plan = replace(Plan._of(data, driver), _call=_Call(self._general, stages))
+        if not plan._call or plan._call.phases != phases:
+            data = joined([phase.program.plan for phase in phases], phases[0].model.graph)
+            self._of_call = plan = replace(Plan._of(data, driver), _call=_Call(self._general, phases))
         return plan
 
 

@@ -12,7 +12,7 @@ from .context import Context
 
 def check_pins(problem: Problem, context: Context) -> Problem:
     """Raise for a pin that matches nothing or names no listed device, and note those without effect."""
-    # The general plan has checked them, and a stage may lack the nodes that a pin names.
+    # The general plan has checked them, and a phase may lack the nodes that a pin names.
     for note in () if problem.options.for_one_shape else notes_on_pins(problem):
         problem = problem.with_note(note)
     return problem

@@ -16,8 +16,8 @@ from ..core.problem import Problem
 from ..core.shapes import ByShape, Padding, shapes_kept
 from ..model.dimensions import renamed
 from ..model.input_axes import by_name, open_inputs
+from ..planning.phases import cut_at_open_shapes
 from ..planning.pins import pins_of
-from ..planning.stages import cut_at_open_shapes
 from ..planning.support import units_to_ask
 from ..plumbing.text import count
 from .context import Context
@@ -59,7 +59,7 @@ def plan_by_shape(problem: Problem, context: Context) -> Problem:
     problem = replace(
         problem, by_shape=ByShape(padding, bool(stranded), _symbolic(problem) if opened else {})
     )
-    for note in _notes(problem, waiting, padding):
+    for note in _notes(problem, waiting, padding, bool(stranded)):
         problem = problem.with_note(note)
     return _with_placeholders(problem) if stranded else problem
 
@@ -121,7 +121,9 @@ def _symbolic(problem: Problem) -> dict[str, tuple[Dimension, ...]]:
     return found
 
 
-def _notes(problem: Problem, waiting: Sequence[str], padding: Padding | None) -> Iterator[str]:
+def _notes(
+    problem: Problem, waiting: Sequence[str], padding: Padding | None, deferred: bool
+) -> Iterator[str]:
     wishes = problem.options.shapes
     cause = (
         f"{', '.join(waiting)} {'take' if waiting[1:] else 'takes'} static shapes only, so the"
@@ -132,6 +134,8 @@ def _notes(problem: Problem, waiting: Sequence[str], padding: Padding | None) ->
         f"{cause} model will be planned and compiled for each set of shapes that calls bring, and "
         f"{count(shapes_kept(wishes), 'shape')} will be kept. compiled.plan is the plan of the latest call"
     )
+    if deferred:
+        yield "No listed device runs the model with open dimensions, so only a call shows whether it can run"
     for each in padding.dimensions if padding else ():
         sizes = ", ".join(map(str, each.sizes))
         yield f"{each.name!r} is padded on the {each.side} to the next of {sizes}. That changes no result"

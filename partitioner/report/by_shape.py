@@ -14,7 +14,7 @@ from ..model.generated_inputs import full_sample
 from ..model.reference import Reference
 from ..model.signature import Sample
 from ..shapes.router import ShapeRouter
-from ..shapes.specializer import Stage
+from ..shapes.specializer import Phase
 from ..verify.error import relative_error
 from .dump import dump
 from .verification import Verification, chosen_tolerance, verify
@@ -22,18 +22,18 @@ from .verification import Verification, chosen_tolerance, verify
 Folder = str | os.PathLike[str]
 
 
-def run_stages(
+def run_phases(
     plan: PlanData, driver: Driver, sample: Sample
-) -> tuple[list[tuple[Stage, Sample]], list[Any]]:
-    """Run once. Return each stage with its inputs, or none if the general plan ran, and the outputs."""
+) -> tuple[list[tuple[Phase, Sample]], list[Any]]:
+    """Run once. Return each phase with its inputs, or none if the general plan ran, and the outputs."""
     waiting = replace(plan.options, shapes=replace(plan.options.shapes, background=False))
-    plan, seen = replace(plan, problem=replace(plan.problem, options=waiting)), list[tuple[Stage, Sample]]()
+    plan, seen = replace(plan, problem=replace(plan.problem, options=waiting)), list[tuple[Phase, Sample]]()
     router = ShapeRouter(plan, driver, lambda each, its: its.compile(each))
 
-    def watch(stage: Stage, values: Sequence[Any]) -> None:
-        own = stage.program.plan
+    def watch(phase: Phase, values: Sequence[Any]) -> None:
+        own = phase.program.plan
         given = own.graph.names_of(own.graph.given_inputs)
-        seen.append((stage, dict(zip(given, values, strict=False))))
+        seen.append((phase, dict(zip(given, values, strict=False))))
 
     results = router.run([sample[name] for name in plan.inputs], watch=watch)
     return seen if router.latest else [], results
@@ -42,33 +42,33 @@ def run_stages(
 def verify_by_shape(
     plan: PlanData, driver: Driver, inputs: Any, tolerance: float | None, folder: Folder | None
 ) -> Verification:
-    """Compare a call with the unpadded, uncut model. On a mismatch, look for the culprit stage by stage."""
+    """Compare a call with the unpadded, uncut model. On a mismatch, look for the culprit phase by phase."""
     chosen_tolerance(plan, tolerance)
     model = plan.problem.original or plan.model
     sample = full_sample(model, inputs)
-    stages, results = run_stages(plan, driver, sample)
-    if not stages:
+    phases, results = run_phases(plan, driver, sample)
+    if not phases:
         return verify(plan, driver.context(), inputs, tolerance, folder)
     tolerance = chosen_tolerance(
-        joined([s.program.plan for s, _ in stages], stages[0][0].model.graph), tolerance
+        joined([s.program.plan for s, _ in phases], phases[0][0].model.graph), tolerance
     )
     expected = Reference(model).run(sample, plan.outputs)
     errors = {
         name: relative_error(*pair) for name, *pair in zip(plan.outputs, results, expected, strict=True)
     }
     whole, reports, before = Verification(tolerance, errors), [], 0
-    for stage, given in () if whole.ok else stages:
-        reports.append(report := verify(stage.program.plan, driver.context(), given, tolerance, folder))
+    for phase, given in () if whole.ok else phases:
+        reports.append(report := verify(phase.program.plan, driver.context(), given, tolerance, folder))
         if not report.ok:
             fault = report.fault and replace(report.fault, subgraph=report.fault.subgraph + before)
             subgraphs = {at + before: each for at, each in report.subgraphs.items()}
             shown = report.errors if report.ties or report.random else errors
             return replace(report, errors=shown, subgraphs=subgraphs, fault=fault)
-        before += len(stage.program.plan.subgraphs)
+        before += len(phase.program.plan.subgraphs)
     ties, random = (
         tuple(name for each in reports for name in getattr(each, kind)) for kind in ("ties", "random")
     )
-    if ties or random:  # Only a reference that follows these choices can be compared, and each stage had one.
+    if ties or random:  # Only a reference that follows these choices can be compared, and each phase had one.
         return Verification(
             tolerance, {name: e for each in reports for name, e in each.errors.items()}, ties, random
         )
@@ -77,14 +77,14 @@ def verify_by_shape(
 
 def dump_by_shape(plan: PlanData, driver: Driver, folder: Folder, inputs: Any) -> Path:
     """Dump, time and verify the plans that a call with these inputs runs."""
-    stages, _ = run_stages(plan, driver, full_sample(plan.model, inputs))
-    return dump_stages(stages, driver, folder) if stages else dump(plan, driver, folder, inputs)
+    phases, _ = run_phases(plan, driver, full_sample(plan.model, inputs))
+    return dump_phases(phases, driver, folder) if phases else dump(plan, driver, folder, inputs)
 
 
-def dump_stages(stages: Sequence[tuple[Stage, Sample | None]], driver: Driver, folder: Folder) -> Path:
-    """Dump the first stage into `folder`, and later ones into `folder/stage-2` and so on."""
+def dump_phases(phases: Sequence[tuple[Phase, Sample | None]], driver: Driver, folder: Folder) -> Path:
+    """Dump the first phase into `folder`, and later ones into `folder/phase-2` and so on."""
     reports = [
-        dump(stage.program.plan, driver, Path(folder, f"stage-{number}") if number > 1 else folder, given)
-        for number, (stage, given) in enumerate(stages, 1)
+        dump(phase.program.plan, driver, Path(folder, f"phase-{number}") if number > 1 else folder, given)
+        for number, (phase, given) in enumerate(phases, 1)
     ]
     return reports[0]

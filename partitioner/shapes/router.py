@@ -1,4 +1,4 @@
-"""Sends each call to the stages that were compiled for its shapes."""
+"""Sends each call to the phases that were compiled for its shapes."""
 
 from __future__ import annotations
 
@@ -31,10 +31,10 @@ from ..model.signature import checked_samples
 from ..plumbing.text import listing
 from .background import Background
 from .shelf import Failed, Shelf
-from .specializer import MOST_STAGES, Compile, Rest, Specializer, Stage
+from .specializer import MOST_PHASES, Compile, Phase, Rest, Specializer
 
-Watcher = Callable[[Stage, Sequence[Any]], None]
-"""A function that sees each stage of a call with its inputs."""
+Watcher = Callable[[Phase, Sequence[Any]], None]
+"""A function that sees each phase of a call with its inputs."""
 
 _BROKEN_PROMISES = (AccuracyError, MemoryBudgetError, PinError)
 """The general plan cannot stand in after these, since it would break what the user asked for unseen."""
@@ -55,7 +55,7 @@ class ShapeRouter:
         self._padder = Padder(model, by_shape.padding) if by_shape.padding else None
         self._whole = Rest(model, plan.inputs, plan.outputs)
         self._specializer = Specializer(plan, driver, compile_plan, self._padder)
-        self._shelves = [Shelf(self._wishes) for _ in range(MOST_STAGES)]
+        self._shelves = [Shelf(self._wishes) for _ in range(MOST_PHASES)]
         self._calls, self._planning, self._compiling_general = (
             itertools.count(1),
             threading.Lock(),
@@ -64,8 +64,8 @@ class ShapeRouter:
         self._general: CompiledProgram | None = None
         self._background = Background(shapes_kept(self._wishes)) if self._wishes.background else None
         self._warned_of_buckets = False
-        self.latest: tuple[Stage, ...] = ()
-        """The stages of the latest call. There are none before the first call, or if the general plan ran."""
+        self.latest: tuple[Phase, ...] = ()
+        """The phases of the latest call. There are none before the first call, or if the general plan ran."""
         if self._background:
             self.general()
 
@@ -79,25 +79,25 @@ class ShapeRouter:
 
     def programs(self) -> list[CompiledProgram]:
         """Return the programs of the latest call, or else that of the general plan if it is compiled."""
-        return [stage.program for stage in self.latest] or [each for each in [self._general] if each]
+        return [phase.program for phase in self.latest] or [each for each in [self._general] if each]
 
     def run(
         self, values: Sequence[Any], hook: StepHook | None = None, watch: Watcher | None = None
     ) -> list[Any]:
         """Run on all the graph's inputs, and return all its outputs."""
-        call, stages = next(self._calls), list[Stage]()
+        call, phases = next(self._calls), list[Phase]()
         try:
             layout = self._padder and self._padder.layout(values)
             if layout and layout.inputs:
-                results = layout.cut(self._run(self._whole, layout.padded(values), call, stages, hook, watch))
+                results = layout.cut(self._run(self._whole, layout.padded(values), call, phases, hook, watch))
             else:
-                results = self._run(self._whole, values, call, stages, hook, watch)
+                results = self._run(self._whole, values, call, phases, hook, watch)
         except NoBucket as reason:
             self._without_a_bucket(reason)
         except _NotCompiled:
             pass
         else:
-            self.latest = tuple(stages)
+            self.latest = tuple(phases)
             return results
         results, self.latest = self.general().run(values, hook), ()
         return results
@@ -107,50 +107,50 @@ class ShapeRouter:
         rest: Rest,
         values: Sequence[Any],
         call: int,
-        stages: list[Stage],
+        phases: list[Phase],
         hook: StepHook | None,
         watch: Watcher | None,
     ) -> list[Any]:
-        """Run what is left of the model, and append its stages to `stages`."""
-        before = stages[-1].key if stages else ()
-        stage = self._shelves[rest.depth].stages.get((*before, rest.key(values)))
-        if type(stage) is not Stage:
-            stage = self._missing(rest, values, before, call)
-        stage.used = call
-        steps = sum(len(each.program.plan.steps) for each in stages) if hook else 0
+        """Run what is left of the model, and append its phases to `phases`."""
+        before = phases[-1].key if phases else ()
+        phase = self._shelves[rest.depth].phases.get((*before, rest.key(values)))
+        if type(phase) is not Phase:
+            phase = self._missing(rest, values, before, call)
+        phase.used = call
+        steps = sum(len(each.program.plan.steps) for each in phases) if hook else 0
         own_hook = partial(_numbered_on, hook, steps) if hook and steps else hook
-        stages.append(stage)
+        phases.append(phase)
         if rest.sizes:
             values = [value for at, value in enumerate(values) if at not in rest.sizes]
-        if (later := stage.rest) is None:
+        if (later := phase.rest) is None:
             if watch:
-                watch(stage, values)
-            return stage.program.run(values, own_hook)
-        graph = stage.model.graph
+                watch(phase, values)
+            return phase.program.run(values, own_hook)
+        graph = phase.model.graph
         known = dict(zip(graph.names_of(graph.inputs), values, strict=True))
-        given = [known[name] for name in stage.inputs]
+        given = [known[name] for name in phase.inputs]
         if watch:
-            watch(stage, given)
-        made = dict(zip(stage.outputs, stage.program.run(given, own_hook), strict=True))
+            watch(phase, given)
+        made = dict(zip(phase.outputs, phase.program.run(given, own_hook), strict=True))
         known |= made
-        results = self._run(later, [known[name] for name in later.inputs], call, stages, hook, watch)
+        results = self._run(later, [known[name] for name in later.inputs], call, phases, hook, watch)
         made.update(zip(later.outputs, results, strict=True))
         known |= made
         return [
             made.pop(name)
             if name in made
-            else owned(known[name] if name in known else stage.model.constant(value))
+            else owned(known[name] if name in known else phase.model.constant(value))
             for value, name in zip(graph.outputs, graph.names_of(graph.outputs), strict=True)
         ]
 
-    def _missing(self, rest: Rest, values: Sequence[Any], before: tuple[Hashable, ...], call: int) -> Stage:
-        """Return a stage that is not on its shelf yet, or raise `_NotCompiled` or why it failed."""
+    def _missing(self, rest: Rest, values: Sequence[Any], before: tuple[Hashable, ...], call: int) -> Phase:
+        """Return a phase that is not on its shelf yet, or raise `_NotCompiled` or why it failed."""
         key = (*before, rest.key(values))
-        found = self._shelves[rest.depth].stages.get(key)
+        found = self._shelves[rest.depth].phases.get(key)
         if found is None and self._background:
             self._background.add(key, lambda: partial(self._shelved, rest, owned(list(values)), before, call))
             raise _NotCompiled
-        if isinstance(found := found or self._shelved(rest, values, before, call), Stage):
+        if isinstance(found := found or self._shelved(rest, values, before, call), Phase):
             return found
         error, found.used = found.error, call
         may_fall_back = not (self._by_shape.deferred or self.plan.options.strict)
@@ -159,7 +159,7 @@ class ShapeRouter:
             or isinstance(error, _BROKEN_PROMISES)
             or not isinstance(error, PartitionerError)
         ):
-            self._shelves[rest.depth].stages.pop(key, None)
+            self._shelves[rest.depth].phases.pop(key, None)
             raise error
         if not found.reported:
             found.reported = True
@@ -170,19 +170,19 @@ class ShapeRouter:
 
     def _shelved(
         self, rest: Rest, values: Sequence[Any], before: tuple[Hashable, ...], call: int
-    ) -> Stage | Failed:
-        """Compile a stage and put it on its shelf, unless another thread has done so meanwhile."""
+    ) -> Phase | Failed:
+        """Compile a phase and put it on its shelf, unless another thread has done so meanwhile."""
         shelf, shapes = self._shelves[rest.depth], rest.key(values)
         with self._planning:
-            if (found := shelf.stages.get((*before, shapes))) is None:
+            if (found := shelf.phases.get((*before, shapes))) is None:
                 shelf.make_room()
                 try:
                     shelf.note_compile(rest, shapes, call)
-                    found = self._specializer.stage(rest, values, before)
-                except Exception as error:  # The call that needs the stage reports it.
+                    found = self._specializer.phase(rest, values, before)
+                except Exception as error:  # The call that needs the phase reports it.
                     found = Failed(error)
                 found.used = call
-                shelf.stages[*before, shapes] = found
+                shelf.phases[*before, shapes] = found
             return found
 
     def _without_a_bucket(self, reason: NoBucket) -> None:
@@ -197,7 +197,7 @@ class ShapeRouter:
             warn(f"The inputs fit no bucket: {reason}. Such calls run on the general plan, on {devices}.")
 
     def compile_ahead(self, padding: Padding) -> None:
-        """Compile the first stage for each combination of buckets."""
+        """Compile the first phase for each combination of buckets."""
         model, shelf = self._whole.model, self._shelves[0]
         symbols = [each.symbol for each in padding.dimensions]
         axes = ((name, axis, f) for name, own in padding.inputs.items() for axis, f in own.items())
@@ -219,12 +219,12 @@ class ShapeRouter:
             shapes = input_shapes(model, padding.inputs, dict(zip(symbols, sizes, strict=True)))
             sample = checked_samples(model, [generate_inputs(model, shapes)])[0]
             with self._planning:
-                stage = self._specializer.stage(
+                phase = self._specializer.phase(
                     self._whole, [sample[name] for name in self._whole.inputs], (), real=False
                 )
-                shelf.stages[stage.key] = stage
+                shelf.phases[phase.key] = phase
 
 
 def _numbered_on(hook: StepHook, steps: int, call: Call) -> Any:
-    """Hand a call to the hook, with its step counted from the start of the first stage."""
+    """Hand a call to the hook, with its step counted from the start of the first phase."""
     return hook(call._replace(step=call.step + steps))

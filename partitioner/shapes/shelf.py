@@ -1,4 +1,4 @@
-"""Holds the compiled stages that were used last, and warns if new ones are needed too often."""
+"""Holds the compiled phases that were used last, and warns if new ones are needed too often."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ..core.errors import warn
 from ..core.shapes import ShapeOptions, shapes_kept, usual_shapes
 from ..plumbing.text import listing
-from .specializer import Rest, Stage
+from .specializer import Phase, Rest
 
 _CALLS_FOR_A_COMPILE = 4
 """Shapes change too often if there is a compile in every so many calls."""
@@ -17,7 +17,7 @@ _CALLS_FOR_A_COMPILE = 4
 
 @dataclass
 class Failed:
-    """Stands for a stage that could not be compiled, so that it is not tried in every call."""
+    """Stands for a phase that could not be compiled, so that it is not tried in every call."""
 
     error: Exception
     reported: bool = False
@@ -25,10 +25,10 @@ class Failed:
 
 
 class Shelf:
-    """The stages at one depth, by their keys. Any thread may read `stages`, and one at a time may add."""
+    """The phases at one depth, by their keys. Any thread may read `phases`, and one at a time may add."""
 
     def __init__(self, options: ShapeOptions) -> None:
-        self.stages: dict[tuple[Hashable, ...], Stage | Failed] = {}
+        self.phases: dict[tuple[Hashable, ...], Phase | Failed] = {}
         self._most = shapes_kept(options)
         self._latest = deque[tuple[int, tuple[Hashable, ...]]](
             maxlen=min(self._most, usual_shapes(options)) + 1
@@ -36,12 +36,12 @@ class Shelf:
         self._warned = False
 
     def make_room(self) -> None:
-        """If the shelf is full, drop the stage that was used longest ago, so that its memory is free."""
-        if len(self.stages) >= self._most:
-            del self.stages[min(self.stages, key=lambda key: self.stages[key].used)]
+        """If the shelf is full, drop the phase that was used longest ago, so that its memory is free."""
+        if len(self.phases) >= self._most:
+            del self.phases[min(self.phases, key=lambda key: self.phases[key].used)]
 
     def note_compile(self, rest: Rest, shapes: tuple[Hashable, ...], call: int) -> None:
-        """Record that a call needed a new stage for these shapes of the open inputs of `rest`."""
+        """Record that a call needed a new phase for these shapes of the open inputs of `rest`."""
         latest = self._latest
         latest.append((call, shapes))
         calls = call - latest[0][0] + 1

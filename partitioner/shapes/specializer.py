@@ -1,4 +1,4 @@
-"""Plans and compiles one stage of a model for the shapes that reach it."""
+"""Plans and compiles one phase of a model for the shapes that reach it."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ from ..driver import Driver
 from ..model.padder import NoBucket, Padder
 from ..passes.by_shape import pinned_to_static
 from ..planning.experience import Experience
-from ..planning.stages import cut_at_open_shapes
+from ..planning.phases import cut_at_open_shapes
 from .cache_folders import CacheFolders
 
-MOST_STAGES = 4
-"""After so many stages, what is left of a model keeps its open shapes."""
+MOST_PHASES = 4
+"""After so many phases, what is left of a model keeps its open shapes."""
 
 Compile = Callable[[PlanData, Driver], CompiledProgram]
 
@@ -54,7 +54,7 @@ class Rest:
 
 
 @dataclass(eq=False)
-class Stage:
+class Phase:
     """A compiled plan for the start of a model, and the rest, if shapes that depend on data cut it."""
 
     program: CompiledProgram
@@ -65,7 +65,7 @@ class Stage:
     """The model with fixed input shapes, before the cut."""
     rest: Rest | None
     key: tuple[Hashable, ...]
-    """The keys of the stages before this one, and its own."""
+    """The keys of the phases before this one, and its own."""
     weights: Any
     """Keeps the file of the shared weights."""
     used: int = 0
@@ -73,7 +73,7 @@ class Stage:
 
 
 class Specializer:
-    """Makes the stages of one general plan. One thread at a time may use it."""
+    """Makes the phases of one general plan. One thread at a time may use it."""
 
     def __init__(self, plan: PlanData, driver: Driver, compile_plan: Compile, padder: Padder | None) -> None:
         self._problem, self._driver, self._compile, self._padder = plan.problem, driver, compile_plan, padder
@@ -91,12 +91,12 @@ class Specializer:
             return []
         problem, most = self._problem, shapes_kept(self._problem.options.shapes)
         name = cache.entry("shapes", self._shared.fingerprint(), repr(self._options), *problem.targets)
-        return [CacheFolders(cache.folder / name / str(depth), most) for depth in range(MOST_STAGES)]
+        return [CacheFolders(cache.folder / name / str(depth), most) for depth in range(MOST_PHASES)]
 
-    def stage(
+    def phase(
         self, rest: Rest, values: Sequence[Any], before: tuple[Hashable, ...], real: bool = True
-    ) -> Stage:
-        """Return the stage for some inputs of `rest`. Unless they are `real`, only their shapes count."""
+    ) -> Phase:
+        """Return the phase for some inputs of `rest`. Unless they are `real`, only their shapes count."""
         source, key = rest.model if rest.depth else self._shared, (*before, rest.key(values))
         names = source.graph.names_of(source.graph.inputs)
         model = source.specialize(
@@ -105,7 +105,7 @@ class Specializer:
         graph, problem = model.graph, self._problem
         request = Problem(model, problem.targets, self._options, problem.missing)
         inputs, outputs, later = graph.inputs, graph.outputs, None
-        if rest.depth + 1 < MOST_STAGES and (cut := cut_at_open_shapes(graph, pinned_to_static(request))):
+        if rest.depth + 1 < MOST_PHASES and (cut := cut_at_open_shapes(graph, pinned_to_static(request))):
             (inputs, outputs), ends = graph.boundary(cut.head), graph.boundary(cut.tail)
             sizes = tuple(at for at, value in enumerate(ends[0]) if value in cut.sizes)
             tail = model.part(cut.tail, *ends)
@@ -123,7 +123,7 @@ class Specializer:
         program = self._compile(plan, driver)
         if folders:
             folders.used(key)
-        return Stage(
+        return Phase(
             program, graph.names_of(inputs), graph.names_of(outputs), model, later, key, self._weights
         )
 

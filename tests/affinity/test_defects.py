@@ -80,6 +80,18 @@ CASES = {
         {"p": np.int64([-4, 2]), "v": np.int32(7)},
         {"x": np.int32([1, 2, 3])},
     ),
+    "pad_wrap_negative": (
+        'g (float[4] x) => (float[n] y) { y = Pad<mode = "wrap">(x, p) }',
+        19,
+        {"p": np.int64([-1, 1])},
+        {"x": np.float32([1, 2, 3, 4])},
+    ),
+    "reduce_empty": (
+        "g (float[2,0] x) => (float[a,b] y) { y = ReduceMax(x, axes) }",
+        18,
+        {"axes": np.int64([1])},
+        {"x": floats(2, 0)},
+    ),
     "pad_run_time": (
         "g (int32[3] x, int64[2] p) => (int32[n] y) { y = Pad(x, p, v) }",
         21,

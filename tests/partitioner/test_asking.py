@@ -177,8 +177,8 @@ def test_arithmetic_on_open_shapes_makes_no_subgraph_on_an_npu(qnn):
         two=[2],
         four=[4],
     )
-    assert layout(check(model, X, [qnn, B])) == ["B"]
-    assert layout(check(model, X, [qnn, B], affinity={"h": qnn})) == ["B", qnn, "B"]
+    assert layout(check(model, X, [qnn, B], specialize=False)) == ["B"]
+    assert layout(check(model, X, [qnn, B], affinity={"h": qnn}, specialize=False)) == ["B", qnn, "B"]
 
 
 def test_a_scalar_that_onnx_runtimes_own_op_dequantises_keeps_the_shapes_static(qnn):

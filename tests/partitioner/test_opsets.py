@@ -174,3 +174,11 @@ def test_a_new_opset_runs_wholly_on_webgpu(webgpu):
 def test_the_opset_changes_for_a_pin_to_a_later_device(picky):
     plan = check(model(OLD, 9), X, [B, picky(["Conv"], range(11, 30))], affinity={"a": "A"})
     assert plan.affinity["a"] == "A" and "to 11" in plan.notes[0]
+
+
+def test_a_rule_that_needs_a_cast_gives_up_in_an_opset_whose_cast_takes_text():
+    model, device = (
+        parse("g (bool[3] x) => (bool[3] y) { y = Not(x) }", 1),
+        partitioner.Device("A", "ORT:CPU", exclude_ops=["Not"]),
+    )
+    assert layout(check(model, {"x": np.array([True, False, True])}, [device, "ORT:CPU"])) == ["ORT:CPU"]

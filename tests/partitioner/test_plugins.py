@@ -121,7 +121,8 @@ def test_a_device_for_static_shapes_is_not_asked_about_open_ones(fake, precision
     asked = []
     device = fake("F", on_query=asked.append, capabilities={"static_shapes": True})
     model, inputs = parse("g (float[n] x) => (float[n] y) { y = Relu(x) }"), {"x": floats(3)}
-    assert layout(check(model, inputs, [device, B], 1e-2, precision=precision)) == ["B"] and not asked
+    plan = check(model, inputs, [device, B], 1e-2, precision=precision, specialize=False)
+    assert layout(plan) == ["B"] and not asked
     assert layout(check(model, inputs, [device, B], 1e-2, precision=precision, shapes={"x": [3]})) == ["F"]
     with pytest.raises(partitioner.UnsupportedError, match="static shapes only\nFix the shapes"):
-        partitioner.partition(model, [device])
+        partitioner.partition(model, [device], specialize=False)

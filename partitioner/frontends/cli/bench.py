@@ -83,16 +83,16 @@ def command(model: Model, planning: Planning, inputs: Inputs = None, as_json: Js
 
 
 def _as_a_call_runs(plan: Plan, sample: Sample) -> tuple[PlanData, Sample]:
-    """Return the plan that a call with this sample runs, and its inputs. Of stages, take the heaviest."""
+    """Return the plan that a call with this sample runs, and its inputs. Of phases, take the heaviest."""
     from ...planning.work import operations
-    from ...report.by_shape import run_stages
+    from ...report.by_shape import run_phases
 
-    stages = run_stages(plan, plan._driver, sample)[0] if plan.problem.by_shape else []
-    plans = [(stage.program.plan, given) for stage, given in stages]
+    phases = run_phases(plan, plan._driver, sample)[0] if plan.problem.by_shape else []
+    plans = [(phase.program.plan, given) for phase, given in phases]
     if not plans:
         return plan, sample
     work = [sum(operations(each.graph, node) for node in each.graph.placed) for each, _ in plans]
     own, given = plans[at := work.index(max(work))]
     if len(plans) > 1:
-        complain(f"This call has {len(plans)} stages. Stage {at + 1}, which has the most work, is timed.")
+        complain(f"This call has {len(plans)} phases. Phase {at + 1}, which has the most work, is timed.")
     return own, checked_samples(own.model, [given])[0]

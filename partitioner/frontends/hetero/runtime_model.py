@@ -31,7 +31,7 @@ class Subgraph(ov.Op):
 
 
 def runtime_model(programs: Sequence[CompiledProgram], outputs: Sequence[str], ports: Ports) -> ov.Model:
-    """Join the programs of a call's stages. A value that none of them writes is an input."""
+    """Join the programs of a call's phases. A value that none of them writes is an input."""
     parameters, values, numbers = [], dict[str, ov.Output](), itertools.count()
     for schedule in (each.program.schedule for each in programs):
         names = [port.name for port in schedule.ports]

@@ -184,7 +184,7 @@ def test_a_model_that_generated_inputs_do_not_suit_is_checked_on_samples():
     model = parse(
         "g (float[n, 6] x, int64[2] shape) => (float[] y) { y = Reshape(x, shape) }",
     )
-    with pytest.raises(OptionError, match="cannot be checked.*Give samples"):
+    with pytest.raises(OptionError, match=r"cannot be checked.*Give samples"):
         partition(model, DEVICES, buckets={"n": [8]})
     samples = [{"x": floats(n, 6), "shape": np.array([-1, 3])} for n in (2, 3, 5)]
     compiled = partition(model, DEVICES, buckets={"n": [8]}, samples=samples).compile()

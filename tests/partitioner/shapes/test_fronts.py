@@ -33,7 +33,7 @@ def test_hetero_takes_buckets_and_exports_them(profile):
         assert compiled.input("ids").partial_shape.is_dynamic
 
 
-def test_hetero_runs_stages_in_a_queue():
+def test_hetero_runs_phases_in_a_queue():
     core, results = partitioner.Core(), {}
     config = {"SPECIALIZE": "YES", "INFERENCE_PRECISION_HINT": "f32"}
     compiled = core.compile_model(core.read_model(detector().SerializeToString()), "HETERO:CPU", config)
@@ -76,7 +76,7 @@ def test_the_command_saves_buckets_and_runs_them(profile, tmp_path, capsys):
     assert command("verify", tmp_path / "plan", "-i", given) == 0
 
 
-def test_the_command_traces_explains_and_times_stages(profile, tmp_path, capsys):
+def test_the_command_traces_explains_and_times_phases(profile, tmp_path, capsys):
     onnx.save(detector(), model := tmp_path / "model.onnx")
     np.savez(given := tmp_path / "in.npz", **with_hits(6, 2))
     devices = ["-d", f"{profile},CPU"]

@@ -229,4 +229,6 @@ def _attribute(name: str, value: Any, kind: Any) -> AttributeProto:
         value = np.asarray(value, float).tolist()
     elif kind in (AttributeProto.INT, AttributeProto.INTS):
         value = np.asarray(value, np.int64).tolist()
+    elif kind == AttributeProto.STRING:  # The first opsets name a Cast's type, which no runtime reads.
+        require(isinstance(value, str | bytes), f"{name} is text in this opset")
     return helper.make_attribute(name, value, attr_type=kind.value)

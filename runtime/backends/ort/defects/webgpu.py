@@ -80,6 +80,21 @@ ON_WEBGPU = (
         when=lambda pool: any(pool.outputs[1:]),
     ),
     Defect(
+        "pad_wrap_negative",
+        ["Pad"],
+        "WebGPU wraps around the uncut input if a Pad also cuts",
+        seen_in="0.4",
+        equal={"mode": ["wrap"]},
+        when=lambda pad: (pads := pad.constant(1)) is None or bool((pads < 0).any()),
+    ),
+    Defect(
+        "reduce_empty",
+        ["ReduceMax", "ReduceMin"],
+        "WebGPU fails on the maximum or minimum of an empty tensor, and only at run time",
+        seen_in="0.4",
+        when=lambda node: any(known and 0 in (known.shape or ()) for known in node.inputs[:1]),
+    ),
+    Defect(
         "fused_conv_addend",
         ["FusedConv"],
         "WebGPU ignores the input that a FusedConv adds to its result",

@@ -69,18 +69,18 @@ def test_inner_shapes_that_change_often_give_a_warning():
             compiled(with_hits(6, hits))
 
 
-def test_a_model_has_at_most_four_stages():
-    block = "g{0} = Greater(v{0}, floor) c{0} = Compress(v{0}, g{0}) r{0} = Unsqueeze(c{0}, axis1) v{1} = MatMul(r{0}, w)"
+def test_a_model_has_at_most_four_phases():
+    block = """g{0} = Greater(v{0}, floor) c{0} = Compress(v{0}, g{0})
+        r{0} = Unsqueeze(c{0}, axis1) v{1} = MatMul(r{0}, w)"""
     body = " ".join(block.format(at, at + 1) for at in range(6))
-    model = parse(
-        f"g (float[9] v0) => (float[?] v6) <float floor = {{-1}}, int64[1] axis1 = {{1}}, float[1] w = {{1.3}}> {{ {body} }}"
-    )
+    weights = {"floor": np.float32(-1), "axis1": [1], "w": np.float32([1.3])}
+    model = parse(f"g (float[9] v0) => (float[?] v6) {{ {body} }}", **weights)
     compiled, inputs = partition(model, DEVICES).compile(), {"v0": floats(9)}
     assert relative_error(compiled(inputs)[:], unsplit(model, inputs)) <= 1e-6
     assert [compiled.plan.affinity[f"v{at}"] for at in range(1, 7)] == ["NPU"] * 3 + ["ORT:CPU"] * 3
 
 
-def test_verify_dump_and_save_cover_every_stage(fake, tmp_path):
+def test_verify_dump_and_save_cover_every_phase(fake, tmp_path):
     plan, inputs = (
         partition(detector(), [fake("F", off_by(2, "head"), static_shapes=True), "ORT:CPU"]),
         with_hits(6, 2),
@@ -90,7 +90,7 @@ def test_verify_dump_and_save_cover_every_stage(fake, tmp_path):
     fault = plan.verify(inputs).fault
     assert fault.node == "head" and "head" in compiled.plan.subgraphs[fault.subgraph].nodes
     plan.dump(tmp_path / "dump", inputs)
-    assert '"head"' in (tmp_path / "dump" / "stage-2" / "dump.json").read_text()
+    assert '"head"' in (tmp_path / "dump" / "phase-2" / "dump.json").read_text()
     partition(detector(), DEVICES).save(tmp_path / "plan")
     loaded = partitioner.load(tmp_path / "plan").compile()
     assert relative_error(loaded(inputs)[:], unsplit(detector(), inputs)) <= 1e-5
