@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from affinity.graph import ABSENT, LAYERS, SIZES, Graph
+from affinity.graph import ABSENT, LAYERS, SIZES, Graph, op_set
 
 _LONGEST_SHAPE = 64
+_TO_WHOLE = op_set("Ceil Ceiling Floor Round")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,24 @@ def cut_at_open_shapes(graph: Graph, wanted: Collection[int] = ()) -> Cut | None
     ):
         return None
     return Cut(head, tail, frozenset(value for value in entering if _holds_sizes(graph, value)))
+
+
+def counting_nodes(graph: Graph) -> set[int]:
+    """Return the nodes that count in floats on the way to an open shape, as for a predicted duration.
+
+    They start where a number is rounded to a whole one. No layer lies on their way.
+    """
+    whole: set[int] = set()
+    for node in graph.placed if not _TO_WHOLE.isdisjoint(graph.ops) else ():
+        if graph.ops[node] in _TO_WHOLE or (
+            graph.ops[node] not in LAYERS and not whole.isdisjoint(graph.predecessors[node])
+        ):
+            whole.add(node)
+    needed: set[int] = set()
+    for node in sorted(whole, reverse=True):
+        if node in needed or any(v != ABSENT and not graph.types[v].static for v in graph.writes[node]):
+            needed.update([node, *graph.predecessors[node]])
+    return whole & needed
 
 
 def _reads_open_tensor(graph: Graph, node: int) -> bool:

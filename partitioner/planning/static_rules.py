@@ -14,10 +14,17 @@ from runtime import Capabilities
 from ..core.model import Model
 from ..core.target import Target
 from .groups import quantised_units
+from .phases import counting_nodes
 
 _READ_BYTES = 2**24
 _ON_OPEN_SHAPES = Verdict(
     True, "the node only computes on open shapes, which is not worth a subgraph", Cause.COST, last_resort=True
+)
+_COUNTS = Verdict(
+    True,
+    "the node counts towards a shape, which half precision could get wrong",
+    Cause.DEFECT,
+    last_resort=True,
 )
 
 
@@ -52,7 +59,8 @@ class StaticRules:
         defects = self._defects(capabilities, coarse=False)
         limited = limits != Limits()
         refusal = cache(lambda reason, cause: Verdict(False, reason, cause))
-        found = {}
+        inexact = target.needs_static_shapes and capabilities.float32_as != "float32"
+        found, counting = {}, counting_nodes(graph) if inexact else ()
         for node in graph.placed:
             verdict = None
             if limited and (reason := limits.refusal(graph, node)):
@@ -69,6 +77,8 @@ class StaticRules:
                 verdict = self._widths.objection(node)
             if verdict is None and target.needs_static_shapes and node in graph.shape_arithmetic:
                 verdict = _ON_OPEN_SHAPES
+            if verdict is None and node in counting:
+                verdict = _COUNTS
             if verdict:
                 found[node] = verdict
         return found

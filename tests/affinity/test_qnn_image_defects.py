@@ -22,6 +22,8 @@ CASES = {
         0,
     ),
     "max_pool_padding": ("MaxPool<kernel_shape = [2,2], strides = [2,2], pads = [1,1,1,1]>(x)", 21, IMAGE, 0),
+    "conv_long_reach": ("Conv<dilations = [12], pads = [36,36]>(x, w)", 21, (1, 8, 120), floats(8, 8, 7) / 8),
+    "conv_long_reach, row": ("Conv<pads = [0,3,0,3]>(x, w)", 21, (1, 8, 1, 16), floats(8, 8, 1, 7) / 8),
     "pad_edge": ('Pad<mode = "edge">(x, w)', 21, IMAGE, np.int64([0, 0, 1, 1, 0, 0, 1, 1])),
     "lstm_input_forget": ("LSTM<hidden_size = 2, input_forget = 1>(x, w, w)", 21, (3, 1, 2), floats(1, 8, 2)),
     "resize_nearest": ("Resize(x, , , w)", 21, IMAGE, np.int64([1, 2, 9, 9])),

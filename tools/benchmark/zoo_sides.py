@@ -68,7 +68,9 @@ class Ours(_Side):
         partitioner.partition(onnx.parser.parse_model(_WARM_UP), [self.device, _HOST]).compile()
 
     def _build(self) -> Any:
-        return partitioner.partition(self.path, [self.device, _HOST], shapes=self.shapes).compile()
+        return partitioner.partition(
+            self.path, [self.device, _HOST], shapes=self.shapes, specialize=False
+        ).compile()
 
     def _run(self) -> list[np.ndarray]:
         return list(self.built(self.inputs).values())

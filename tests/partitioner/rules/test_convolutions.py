@@ -64,3 +64,18 @@ def test_conv_transpose():
 )
 def test_one_axis_as_two(attributes):
     check_conv("one_axis_as_two", "Conv", [4, 9], [6, 2, 3], f"group = 2, {attributes}", 6, 11)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "kernels", "attributes"),
+    [
+        ([8], [3], "pads = [1,3], dilations = [2]"),
+        ([17], [3], 'auto_pad = "VALID", strides = [2]'),
+        ([15], [4], 'auto_pad = "SAME_LOWER", strides = [2]'),
+        ([1, 8], [2, 4], 'auto_pad = "SAME_UPPER"'),
+    ],
+)
+def test_conv_with_a_longer_row(lengths, kernels, attributes):
+    check_conv(
+        "conv_with_a_longer_row", "Conv", [4, *lengths], [6, 2, *kernels], f"group = 2, {attributes}", 6, 11
+    )

@@ -53,6 +53,5 @@ def test_the_vocoder_of_piper_runs_on_qnn(qnn):
         path, [qnn, "ORT:CPU"], affinity={"/enc_p/*": "ORT:CPU", "/dp/*": "ORT:CPU"}
     ).compile()
     error = relative_error(compiled(inputs)[:], unsplit(path, inputs))
-    print(error)
     assert error <= 5e-2
     assert {device for name, device in compiled.plan.affinity.items() if name.startswith("/dec/")} == {qnn}

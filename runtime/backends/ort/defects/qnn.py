@@ -160,6 +160,13 @@ ON_QNN = (
         when=image_forms.skips_columns,
     ),
     Defect(
+        "conv_long_reach",
+        ["Conv"],
+        "QNN loses the far ends of a Conv's window if that is long beside a single row",
+        seen_in="2.7",
+        when=image_forms.reaches_far_along_a_row,
+    ),
+    Defect(
         "lstm_input_forget",
         ["LSTM"],
         "QNN ignores LSTM's input_forget",

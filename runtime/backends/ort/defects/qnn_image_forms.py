@@ -1,4 +1,4 @@
-"""Tells which forms of pooling and resizing QNN gets wrong. Each test errs on the safe side."""
+"""Tells which forms of convolution, pooling and resizing QNN gets wrong. Each test errs on the safe side."""
 
 from typing import Any
 
@@ -11,6 +11,20 @@ _RIGHT_IN_WHOLE_MULTIPLES = {
     ("pytorch_half_pixel", "round_prefer_floor"),
     ("pytorch_half_pixel", "round_prefer_ceil"),
 }
+
+
+def reaches_far_along_a_row(conv: Node) -> bool:
+    """Tell whether a Conv over one row reaches further to a side than an eighth of that row.
+
+    QNN seems to fold such a row into eight. It does that too if the padding comes from a Pad before.
+    """
+    lengths, weight = _lengths(conv), conv.inputs[1]
+    if len(lengths) not in (3, 4) or not (weight and weight.static and weight.shape):
+        return False
+    kernel: Any = weight.shape[-1]
+    length, span = lengths[-1][1], (kernel - 1) * (conv.attributes.get("dilations") or [1])[-1]
+    one_row = len(lengths) == 3 or lengths[2][0] == 1
+    return one_row and length > 8 and length % 8 == 0 and 4 * span > length
 
 
 def reads_padding(pool: Node) -> bool:

@@ -33,6 +33,26 @@ def conv_with_more_outputs(g: Builder, x: Value, weight: Value, bias: Value | No
     return take(result, 1, np.flatnonzero(np.tile(places < each, groups)))
 
 
+@rule("Conv")
+def conv_with_a_longer_row(g: Builder, x: Value, weight: Value, bias: Value | None = None) -> Value:
+    """Compute one more element of a Conv over a single row whose length divides by eight, and drop it."""
+    result, attributes = g.node.outputs[0], dict(g.attributes)
+    require(x.rank == 3 or (x.rank == 4 and x.size(2) == 1))
+    length = result.shape[-1] if result and result.shape else None
+    require(isinstance(length, int) and length % 8 == 0 and x.rank == weight.rank)
+    axes = x.rank - 2
+    pads, strides = list(attributes.get("pads") or [0] * 2 * axes), attributes.get("strides") or [1] * axes
+    if (automatic := attributes.pop("auto_pad")).startswith("SAME"):
+        for at, dilation in enumerate(attributes.get("dilations") or [1] * axes):
+            size, span = x.size(at + 2), (weight.size(at + 2) - 1) * dilation
+            total = max((size - 1) // strides[at] * strides[at] + span + 1 - size, 0)
+            pads[at] = (total + (automatic == "SAME_LOWER")) // 2
+            pads[axes + at] = total - pads[at]
+    pads[-1] += strides[-1]
+    longer = g.Conv(x, weight, bias, **(attributes | {"pads": pads}))
+    return g.Slice(longer, starts=[0], ends=[length], axes=[x.rank - 1])
+
+
 @rule("ConvTranspose")
 def conv_transpose_as_conv(g: Builder, x: Value, weight: Value, bias: Value | None = None) -> Value:
     """Write a ConvTranspose as a Conv with the mirrored weight, on an input that is spread with zeros."""
