@@ -99,8 +99,10 @@ def test_verify_dump_and_save_cover_every_phase(fake, tmp_path):
 
 def test_predicted_durations_are_counted_exactly_beside_a_device_in_half_precision(qnn):
     model = parse(
-        """g (float[3] x) => (float[?, 3] y) <float zero = {0}, float one = {1}, int64 axis = {0}, int64[1] last = {1}> {
-            scaled = Abs(x) frames = Ceil(scaled) ends = CumSum(frames, axis) total = ReduceSum<keepdims = 0>(frames)
+        """g (float[3] x) => (float[?, 3] y)
+        <float zero = {0}, float one = {1}, int64 axis = {0}, int64[1] last = {1}> {
+            scaled = Abs(x) frames = Ceil(scaled) ends = CumSum(frames, axis)
+            total = ReduceSum<keepdims = 0>(frames)
             steps = Range(zero, total, one) column = Unsqueeze(steps, last)
             inside = Less(column, ends) y = Cast<to = 1>(inside)
         }"""
