@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from .frontends.branches import find_branches, has_branching
     from .frontends.hetero import AsyncInferQueue, Core, compile_model
     from .frontends.onnx_tools import convert_precision, lower_control_flow
+    from .frontends.onnxruntime_session import InferenceSession, take_over_sessions
     from .frontends.plan import CompiledPlan, Plan
     from .planning.collect import partition_graph
 
@@ -48,6 +49,7 @@ _HOMES = {
     "frontends.branches": ["find_branches", "has_branching"],
     "frontends.hetero": ["AsyncInferQueue", "Core", "compile_model"],
     "frontends.onnx_tools": ["convert_precision", "lower_control_flow"],
+    "frontends.onnxruntime_session": ["InferenceSession", "take_over_sessions"],
     "frontends.plan": ["CompiledPlan", "Plan"],
     "planning.collect": ["partition_graph"],
 }
@@ -61,6 +63,7 @@ __all__ = [
     "Core",
     "Device",
     "DeviceError",
+    "InferenceSession",
     "InputError",
     "MemoryBudgetError",
     "ModelError",
@@ -85,6 +88,7 @@ __all__ = [
     "lower_control_flow",
     "partition",
     "partition_graph",
+    "take_over_sessions",
 ]
 
 if not TYPE_CHECKING:

@@ -4,7 +4,7 @@ import sys
 import warnings
 from typing import Any
 
-_OWN_MODULES = ("partitioner", "affinity", "runtime", "contextlib", "functools")
+_OWN_MODULES = ("partitioner", "affinity", "runtime", "contextlib", "functools", "onnxruntime")
 
 
 class PartitionerError(RuntimeError):

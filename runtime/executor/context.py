@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -12,6 +11,7 @@ import numpy as np
 from ..contract import Bindable, DeviceResident, ResidentValue
 from ..tensors import numpy_type, owned
 from .concurrent_steps import ConcurrentSteps
+from .pool import Pool
 from .schedule import Guard, Schedule, Step
 
 _ALIGNMENT = 64
@@ -33,7 +33,7 @@ class ExecutionContext:
     def __init__(self, schedule: Schedule) -> None:
         values = _Values(schedule)
         self.take, self.give = values.take, values.give
-        pool = ThreadPoolExecutor(thread_name_prefix="partitioner-step")  # It starts threads only on demand.
+        pool = Pool(thread_name_prefix="partitioner-step")  # It starts threads only on demand.
         self.calls: list[Call] = []
         """The calls that run the steps one after another."""
         self.quickest: list[Call] = []

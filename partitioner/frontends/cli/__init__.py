@@ -9,7 +9,7 @@ import typer
 
 from ...core.errors import PartitionerError
 from ...version import VERSION
-from . import adapt, bench, branches, convert, devices, dump, explain, lower, plan, run, verify
+from . import adapt, bench, branches, convert, devices, dump, explain, lower, plan, program, run, verify
 from .exits import Exit, exit_for
 from .terminal import complain, plain_output
 
@@ -17,6 +17,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "devices": devices.command,
     "plan": plan.command,
     "run": run.command,
+    "exec": program.command,
     "explain": explain.command,
     "verify": verify.command,
     "dump": dump.command,
@@ -29,7 +30,10 @@ COMMANDS: dict[str, Callable[..., None]] = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run the command and return its exit code. Only a bug in this package prints a traceback."""
+    """Run the command and return its exit code. Only a bug in this package prints a traceback.
+
+    `exec` gives the process over to the user's program, whose exceptions and exit pass through.
+    """
     app = typer.Typer(
         help="Split an ONNX or OpenVINO model across devices, and run it as one.",
         add_completion=False,
@@ -39,12 +43,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     app.callback()(_options)
     for name, command in COMMANDS.items():
-        app.command(name)(command)
+        app.command(name, context_settings=program.SETTINGS if command is program.command else None)(command)
+    afterwards: list[Callable[[], None]] = []
+    code = _run(app, sys.argv[1:] if arguments is None else arguments, afterwards)
+    for run_program in afterwards:
+        run_program()
+    return code
+
+
+def _run(app: typer.Typer, words: Sequence[str], afterwards: list[Callable[[], None]]) -> int:
+    """Run a subcommand, which may leave in `afterwards` what must run outside of our handling of errors."""
     try:
         with plain_output():
-            typer.main.get_command(app)(
-                _spelled_out(sys.argv[1:] if arguments is None else arguments), "partitioner"
-            )
+            typer.main.get_command(app)(_spelled_out(words), "partitioner", obj=afterwards)
     except SystemExit as stop:
         return int(stop.code or 0)
     except (PartitionerError, OSError) as error:
@@ -58,6 +69,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _spelled_out(words: Sequence[str]) -> list[str]:
     """Give a bare `--ray` a value, since typer has no flag whose value may be left out."""
+    if "exec" in words[:1]:
+        return list(words)
     found = []
     for word, following in zip(words, [*words[1:], "-"], strict=False):
         bare = word == "--ray" and (following.startswith("-") or os.path.exists(following))

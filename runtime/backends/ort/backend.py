@@ -31,6 +31,10 @@ _COMMON_OPS = """<ir_version: 8, opset_import: ["": 13]>
     { y = Conv(x, w) z = Add(x, x) }"""
 
 
+class StockSession(ort.InferenceSession):
+    """ONNX Runtime's own session, which `partitioner.take_over_sessions` leaves alone."""
+
+
 class _LeftToCpu(Refusal):
     """The provider left nodes to the CPU. `ops` gives each node's op at that point, after any fusion."""
 
@@ -201,7 +205,7 @@ class OrtBackend(Backend):
             chosen = [(self._provider.name, own)]
         else:
             options.add_provider_for_devices([self._provider.ep_device], own)
-        session = ort.InferenceSession(_serialised(model, options), options, chosen, enable_fallback=False)
+        session = StockSession(_serialised(model, options), options, chosen, enable_fallback=False)
         session.disable_fallback()
         session._model_bytes = None  # A second copy of the weights, kept only to fall back with.
         return session
