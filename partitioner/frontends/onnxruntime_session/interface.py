@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import onnx
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from affinity.graph import ValueType
+from runtime.onnx_model import set_extent
 
 from ...model.onnx.load import load_model
 from ...model.onnx.types import type_proto, value_info, value_type
@@ -20,6 +22,7 @@ from ...session import Session
 
 RESULT = "result:"
 """The prefix of an input of the copying model."""
+_OUTSIDE = "partitioner-probe"
 _DESCRIPTIONS = ("producer_name", "domain", "model_version", "doc_string")
 _IR_VERSION, _OPSET = 10, 21
 _OVERRIDABLE_FROM = 4
@@ -72,11 +75,19 @@ class Interface:
         given = [*self.inputs, *self.overridable]
         return self._model(_once([*given, *self.outputs]), _once([*self.outputs, *given]))
 
-    def probing_model(self) -> bytes:
-        """Return a model with the real inputs, which gives an empty tensor in place of each weight."""
-        empty = [helper.make_tensor(name, TensorProto.FLOAT, [0], []) for name in self.weights]
-        outputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in self.weights]
-        return self._model(self.inputs, [*outputs, *self.inputs], weights=empty)
+    def write_probing_model(self, folder: Path) -> Path:
+        """Write a model with the real inputs, which gives an empty tensor in place of each weight.
+
+        It has one more weight in a file, which ONNX Runtime misses if it is told to take files from memory.
+        """
+        weights = [helper.make_tensor(name, TensorProto.FLOAT, [0], []) for name in self.weights]
+        weights.append(TensorProto(name=_OUTSIDE, data_type=TensorProto.FLOAT, dims=[1]))
+        set_extent(weights[-1], _OUTSIDE, 0, 4)
+        outputs = [helper.make_tensor_value_info(each.name, TensorProto.FLOAT, None) for each in weights]
+        (folder / _OUTSIDE).write_bytes(bytes(4))
+        path = folder / "probe.onnx"
+        path.write_bytes(self._model(self.inputs, [*outputs, *self.inputs], weights=weights))
+        return path
 
     def copying_model(self, names: Sequence[str]) -> bytes:
         """Return a model with all the real outputs. It copies those in `names` from inputs of its own."""

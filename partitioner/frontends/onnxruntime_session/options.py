@@ -1,21 +1,23 @@
 """Reads ONNX Runtime's `SessionOptions` and `RunOptions`, and reports what a plan cannot honour."""
 
 import re
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import onnxruntime as ort
 from onnxruntime.capi import _pybind_state as native
 
 from runtime.messages import captured_output, plain_words
 
-from ...core.errors import warn
+from ...core.errors import OptionError, warn
 from ...model.onnx.types import value_type
 from ...plumbing.text import listing
-from .errors import not_offered
+from .errors import not_offered, translated
 from .interface import Interface
 
 PASSED_ON = (
@@ -26,7 +28,13 @@ PASSED_ON = (
 """The fields that each subgraph on ONNX Runtime gets."""
 _NO_CPU = "session.disable_cpu_ep_fallback"
 _ALWAYS_SO = ("session.record_ep_graph_assignment_info", "session.load_model_format")
-_ABOUT_FILES = ("ep.context_", "session.optimized_model_", "session.save_", "session.use_ort_model_bytes_")
+_ABOUT_FILES = (
+    "session.model_external_initializers_",
+    "ep.context_",
+    "session.optimized_model_",
+    "session.save_",
+    "session.use_ort_model_bytes_",
+)
 _RUN_ENTRIES = (
     *("disable_synchronize_execution_providers", "gpu_graph_id", "memory.enable_memory_arena_shrinkage"),
     *("qnn.htp_perf_mode", "qnn.htp_perf_mode_post_run", "qnn.lora_config", "qnn.perf_mode"),
@@ -49,6 +57,12 @@ class Wishes:
     providers: dict[str, dict[str, str]] = field(default_factory=dict)
     cpu_fallback: bool = True
     profile_prefix: str | None = None
+
+
+class _Opened(NamedTuple):
+    providers: list[str]
+    provider_options: dict[str, dict[str, str]]
+    input_shapes: list[list[Any]]
 
 
 def read_session_options(options: Any, interface: Interface) -> Wishes:
@@ -78,39 +92,44 @@ def read_session_options(options: Any, interface: Interface) -> Wishes:
             f"The session options {listing(dropped, 12)} have no effect, since ONNX Runtime never sees the "
             "whole model. Use .plan to save or to explain it."
         )
-    passed = {key: value for key, value in entries.items() if key not in (*dropped, *_ALWAYS_SO, _NO_CPU)}
-    added = probe.get_provider_options()
-    providers = (
-        {name: added.get(name, {}) for name in probe.get_providers()} if options.has_providers() else {}
-    )
-    return Wishes(
-        fields | passed, _overridden(interface, probe), providers, entries.get(_NO_CPU) != "1", prefix
-    )
+    added = probe.provider_options
+    providers = {n: added.get(n, {}) for n in probe.providers} if options.has_providers() else {}
+    # ONNX Runtime repeats the options of an added provider as entries.
+    others = (*dropped, *_ALWAYS_SO, _NO_CPU, *(f"ep.{name.lower()}." for name in providers))
+    fields |= {key: value for key, value in entries.items() if not key.startswith(others)}
+    return Wishes(fields, _overridden(interface, probe), providers, entries.get(_NO_CPU) != "1", prefix)
 
 
-def _probed(options: Any, interface: Interface) -> tuple[Any, dict[str, str]]:
-    """Return a native session that was opened with `options`, and their entries, whose keys its log shows."""
+def _probed(options: Any, interface: Interface) -> tuple[_Opened, dict[str, str]]:
+    """Open a tiny model with `options`. Return how that went, and their entries, which the log names."""
     harmless = {"optimized_model_filepath": "", "enable_profiling": False, "log_severity_level": _INFO}
     try:
-        with _changed(options, harmless), captured_output() as log:
-            probe = native.InferenceSession(options, interface.probing_model(), False, False)
-            probe.initialize_session([], [], set())
-            weights = probe.run(interface.weights, {}, None) if interface.weights else []
+        with tempfile.TemporaryDirectory(prefix="partitioner-") as folder:
+            path = interface.write_probing_model(Path(folder))
+            with _changed(options, harmless), captured_output() as log:
+                probe = native.InferenceSession(options, str(path), True, False)
+                probe.initialize_session([], [], set())
+                weights = probe.run(interface.weights, {}, None) if interface.weights else []
+                found = _Opened(
+                    probe.get_providers(), probe.get_provider_options(), [a.shape for a in probe.inputs_meta]
+                )
+                del probe  # It has a file of the folder open.
     except Exception as error:  # ONNX Runtime's errors share no base class.
-        raise not_offered(
+        refusal = OptionError(
             f"sess_options cannot be applied to the parts of a model: {plain_words(error).rstrip('.')}. "
-            "If it holds weights, put them into the model or its external files."
-        ) from error
+            "Drop that option. Weights belong in the model or in its external files."
+        )
+        raise translated(refusal, error) from error
     if replaced := [name for name, array in zip(interface.weights, weights, strict=True) if array.size]:
         raise not_offered(
             f"sess_options replaces the weights {listing(replaced)}, which a plan cannot follow. "
-            "Put the values into the model, and drop add_initializer()."
+            "Drop add_initializer(). Weights belong in the model or in its external files."
         )
     entries = {}
     for key in _ENTRY_IN_LOG.findall("\n".join(log)):
         with suppress(RuntimeError):  # It is some other word of the log.
             entries[key] = options.get_session_config_entry(key)
-    return probe, entries
+    return found, entries
 
 
 @contextmanager
@@ -126,11 +145,11 @@ def _changed(options: Any, fields: dict[str, Any]) -> Iterator[None]:
             setattr(options, name, value)
 
 
-def _overridden(interface: Interface, probe: Any) -> dict[str, list[int | None]]:
+def _overridden(interface: Interface, probe: _Opened) -> dict[str, list[int | None]]:
     shapes = {}
-    for declared, opened in zip(interface.inputs, probe.inputs_meta, strict=True):
+    for declared, opened in zip(interface.inputs, probe.input_shapes, strict=True):
         before = [d if isinstance(d, int) else None for d in value_type(declared.type).shape or ()]
-        after = [d if isinstance(d, int) and d >= 0 else None for d in opened.shape]
+        after = [d if isinstance(d, int) and d >= 0 else None for d in opened]
         if len(before) == len(after) and before != after:
             shapes[declared.name] = after
     return shapes

@@ -167,9 +167,10 @@ class PlannedSession(native.InferenceSession):
         session.initialize_session([], [], set())
         return session, names
 
-    def _checked_positions(self, names: Sequence[str]) -> list[int]:
-        if isinstance(names, str) or not all(isinstance(name, str) for name in names):
-            raise TypeError(f"output_names is {names!r:.60}. Give a list of names, or None for all outputs.")
+    def _checked_positions(self, given: Sequence[str]) -> list[int]:
+        names = list(given)
+        if isinstance(given, str) or not all(isinstance(name, str) for name in names):
+            raise TypeError(f"output_names is {given!r:.60}. Give a list of names, or None for all outputs.")
         if not names:
             raise invalid("No output is asked for. Name or bind at least one.")
         try:

@@ -46,7 +46,10 @@ def read_providers(providers: Any, provider_options: Any, wishes: Wishes) -> Pro
 
 def devices_for(providers: Providers, devices: DeviceList | None, wishes: Wishes) -> list[str | Device]:
     """Return `devices`, or else those of `providers`, with the options that each of them is given."""
-    own = dict(pair for name, options in providers.items() for pair in _as_devices(name, options))
+    own: dict[str | Device, dict[str, str]] = {}
+    for name, given in providers.items():
+        for device, options in _as_devices(name, given):
+            own.setdefault(device, options)
     found: dict[str, str | Device] = {}
     for entry in own if devices is None else entries(devices):
         options = own.get(canonical(entry) if isinstance(entry, str) else entry, {})
@@ -88,9 +91,10 @@ def _with_options(entry: str | Device, options: Mapping[str, str], wishes: Wishe
     if not options and not wishes.for_subgraphs:
         return [entry]
     described = [entry] if isinstance(entry, Device) else [Device(name, name) for name in _resolved(entry)]
+    given = [options, *[{}] * len(described)]  # Of the two devices that `CPU` means, the first gets them.
     return [
-        replace(device, options={**_for_backend(device.backend, wishes), **(device.options or {}), **options})
-        for device in described
+        replace(device, options={**_for_backend(device.backend, wishes), **(device.options or {}), **own})
+        for device, own in zip(described, given, strict=False)
     ]
 
 

@@ -23,7 +23,7 @@ from ...plumbing.text import suggest
 from ..api import partition
 from ..arguments import mapping
 from ..plan import Plan
-from .errors import translated
+from .errors import not_offered, translated
 from .interface import Interface
 from .options import Wishes, read_session_options
 from .planned import AssignedSubgraph, PlannedSession
@@ -91,6 +91,10 @@ class InferenceSession(ort.InferenceSession):
 
     def _open(self, providers: Any, provider_options: Any, planning: dict[str, Any]) -> None:
         source = self._model_path or self._model_bytes or b""
+        if source[4:8] == b"ORTM" or (isinstance(source, str) and source.endswith(".ort")):
+            raise not_offered(
+                "A model in the .ort format cannot be split. Give the .onnx file that it came from."
+            )
         try:
             interface = Interface.read(source)
             wishes = read_session_options(self._sess_options_initial, interface)

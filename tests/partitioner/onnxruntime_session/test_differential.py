@@ -130,6 +130,7 @@ def runs(api):
         session.run([], FEED),
         session.run(("size", "y"), FEED),
         session.run(["z", "z"], FEED),
+        session.run((name for name in "yz"), FEED),
         session.run(output_names=["z"], input_feed={**FEED, "bias": floats(4)}, run_options=ort.RunOptions()),
         session.run(None, {"x": X.tolist(), "at": [0, 0, 1]}),
         session.run(None, {"x": np.asfortranarray(X), "at": AT[::-1]}),
@@ -326,6 +327,13 @@ def free_dimensions(api):
         session.run(None, FEED),
         outcome(session.run, None, {"x": X[:1], "at": AT[1:2]}),
     ]
+
+
+@program
+def a_cancelled_load(api):
+    how = options()
+    how.set_load_cancellation_flag(True)
+    return outcome(api.open, options=how)
 
 
 @program

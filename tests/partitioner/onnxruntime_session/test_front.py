@@ -42,9 +42,11 @@ def test_devices_and_the_arguments_of_partition_are_taken():
 
 
 def test_providers_may_be_devices_and_end_with_the_cpu():
-    session = opened(None, [("OV:CPU", {"INFERENCE_NUM_THREADS": 1})])
+    session = opened(None, [("CPU", {"INFERENCE_NUM_THREADS": 1})])
     assert options_of(session) == {"OV:CPU": {"INFERENCE_NUM_THREADS": "1"}, "ORT:CPU": {}}
     assert_right(session)
+    session = opened(None, [("ORT:CPU", {"intra_op_num_threads": 1})])
+    assert options_of(session) == {"ORT:CPU": {"intra_op_num_threads": "1"}}
     assert layout(opened(None, ort.get_available_providers()[-2:]).plan) == ["ORT:CPU"]
 
 
@@ -118,12 +120,28 @@ def test_options_that_would_write_the_whole_model_are_reported_and_write_nothing
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("external", [False, True])
-def test_weights_in_the_session_options_are_refused(external):
+@pytest.mark.parametrize(
+    "add",
+    [
+        lambda options, weight: options.add_initializer("w", weight),
+        lambda options, weight: options.add_external_initializers(["w"], [weight]),
+        lambda options, weight: options.add_external_initializers_from_files_in_memory(["w"], [b"1234"], [4]),
+    ],
+)
+def test_weights_in_the_session_options_are_refused(add):
     options, weight = ort.SessionOptions(), ort.OrtValue.ortvalue_from_numpy(floats(4, seed=5))
-    options.add_external_initializers(["w"], [weight]) if external else options.add_initializer("w", weight)
-    with pytest.raises(native.NotImplemented, match="weights"):
+    add(options, weight)
+    with pytest.raises(partitioner.OptionError, match="Weights belong in the model"):
         opened(options)
+
+
+def test_a_model_in_the_runtimes_own_format_is_refused(tmp_path):
+    options, path = ort.SessionOptions(), tmp_path / "model.ort"
+    options.optimized_model_filepath, options.log_severity_level = str(path), 4
+    ort.InferenceSession(MODEL.SerializeToString(), options)
+    for source in (path, path.read_bytes()):
+        with pytest.raises(native.NotImplemented, match="ort format"):
+            partitioner.InferenceSession(source)
 
 
 def run_with_an_entry():
