@@ -24,9 +24,9 @@ enter_venv() {
     if [ "$(cat "$venv/.checkout" 2>/dev/null)" != "$root" ] || ! "$venv/bin/python" -c '' 2>/dev/null; then
         local python
         python=$(find_python)
-        say "Making a virtual environment in .venv"
+        say "Making a virtual environment in ${venv#"$root"/}"
         rm -f "$venv"/.installed-*
-        "$python" -m venv "$venv" || die "Could not make .venv. On Debian and Ubuntu, install python3-venv."
+        "$python" -m venv "$venv" || die "Could not make $venv. On Debian and Ubuntu, install python3-venv."
         printf '%s' "$root" >"$venv/.checkout"
     fi
     export VIRTUAL_ENV=$venv PATH=$venv/bin:$PATH

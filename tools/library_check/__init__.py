@@ -1,0 +1,1 @@
+"""Checks `partitioner exec` on programs that use other projects' libraries. See `tools/libraries`."""
