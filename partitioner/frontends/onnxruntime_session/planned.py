@@ -15,12 +15,12 @@ from runtime.executor.pool import Pool
 from runtime.tensors import is_plain, owned
 
 from ...compile.program import Abandoned
-from ...core.errors import InputError, PartitionerError, RunError, warn
+from ...core.errors import PartitionerError, RunError, warn
 from ...model.onnx.types import value_type
 from ...plumbing.text import listing, suggest
 from ..plan import CompiledPlan
 from .binding import PlannedBinding
-from .errors import as_both, invalid, not_offered, translated
+from .errors import invalid, not_offered, translated
 from .interface import Interface
 from .options import check_run_options
 from .profile import Profile
@@ -196,7 +196,7 @@ class PlannedSession(native.InferenceSession):
             elif value is not None:
                 others[name] = ort.OrtValue(value) if isinstance(value, native.OrtValue) else value
             elif self._session.signature.types[name].kind != "optional":
-                raise as_both(InputError, (native.Fail,), f"Input {name!r} is None. Give a value for it.")
+                raise RunError(f"Input {name!r} is None. Give a value for it.")
         # An adapter that is active in the run options gives inputs too, and shows only in this way.
         adapted = [name for name in self._overridable if name not in feed] if options is not None else []
         if names := [*others, *adapted]:
