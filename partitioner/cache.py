@@ -1,23 +1,28 @@
 """The cache is a folder of reusable work: devices' answers, plans, times and blobs.
 
 Each entry is a file that ends in its checksum and appears whole or not at all, so processes can share a
-folder. An entry that cannot be read, for any reason, counts as missing.
+folder. An entry that cannot be read, for any reason, counts as missing. Those that were used longest ago are
+evicted when the folder reaches its limit.
 """
 
 from __future__ import annotations
 
 import json
 import os
+import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from .cache_size import evict, limit_of
 from .core.errors import warn
 from .core.target import Target
 from .plumbing.files import digest, replacing
 from .plumbing.plain import plain
+from .plumbing.text import size
 from .version import VERSION
 
 _CHECKSUM = 32
@@ -26,8 +31,12 @@ _CHECKSUM = 32
 class Cache:
     """Reads and writes the entries of one cache folder, and records whether the work was found there."""
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: str | os.PathLike[str], within: Cache | None = None) -> None:
         self.folder = Path(folder).expanduser().absolute()
+        self._whole: Cache | None = within
+        """The cache that this folder is a part of, and whose limit it shares."""
+        self._room, self._evicting = 0, threading.Lock()
+        """How many more bytes can be written before the size of the folder has to be looked at again."""
         self.hit = False
         """Whether the plan was found in the cache."""
         self.compiled_any = False
@@ -71,16 +80,32 @@ class Cache:
         if digest(data[:-_CHECKSUM]).encode() != bytes(data[-_CHECKSUM:]):
             self.warn("holds a damaged entry, so the work is done again")
             return None
+        with suppress(OSError):  # A cache may be read-only.
+            os.utime(self.folder / name)
         return data[:-_CHECKSUM]
 
     def write(self, name: str, data: bytes) -> None:
         """Store the bytes of an entry."""
         try:
+            if not (self._whole or self)._make_room(len(data) + _CHECKSUM):
+                return
             with replacing(self.folder / name, durable=False) as scratch, scratch.open("wb") as file:
                 file.write(data)
                 file.write(digest(data).encode())
         except OSError as error:
             self.warn(f"cannot be written ({error.strerror}), so the work will be done again next time")
+
+    def _make_room(self, nbytes: int) -> bool:
+        """Evict old entries if a new one would not fit, and tell whether it then does."""
+        with self._evicting:
+            if nbytes > self._room:
+                if nbytes > (limit := limit_of(self.folder)):
+                    self.warn(f"is limited to {size(limit)}, so larger entries are not kept")
+                    return False
+                # Other processes write too, so this one counts on only a part of what is free.
+                self._room = min(limit - evict(self.folder, limit - nbytes), nbytes + limit // 16)
+            self._room -= nbytes
+            return True
 
     def warn(self, what: str) -> None:
         """Warn about what is wrong with the cache, once for each message."""

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from runtime import Executable
 
+from .compile.blobs import Blob, StoredBlobs
 from .compile.compiler import Compiler
 from .compile.program import CompiledProgram
 from .core.errors import OptionError, PartitionerError, warn
@@ -87,6 +88,14 @@ def loop_back(plan: PlanData, context: Context, also: Sequence[str]) -> Compiled
         plan = solve(after_failures(plan.problem, result, context))
 
 
+class StoredShape(NamedTuple):
+    """The plan that a saved plan holds for one set of shapes. It is read when a call needs it."""
+
+    open: Callable[[], tuple[PlanData, Driver]]
+    is_whole: bool
+    """Whether no phase comes before or after it."""
+
+
 class Driver:
     """Plans and compiles one model. It holds what a plan's data cannot: open backends and the cache."""
 
@@ -100,6 +109,9 @@ class Driver:
         self.samples: Sequence[Mapping[str, Any]] = ()
         """The user's samples, which are kept only if the plans for single shapes will need them."""
         self.cache: Cache | None = None
+        self.stored_blobs: StoredBlobs | None = None
+        self.stored_shapes: Mapping[str, StoredShape] = {}
+        """What was compiled before the plan was saved, if it is a loaded one."""
         self._cached: CachedProblem | None = None
         self._tried: dict[tuple[object, ...], Executable] = {}
         """The subgraphs that planning has compiled, by their content, until the plan is compiled."""
@@ -112,7 +124,7 @@ class Driver:
         """Return a new context. With `reuse`, plans that it builds share their equal subgraphs."""
         oracle, compiler = (
             SupportOracle(self.backends, self.cache, self._experience),
-            Compiler(self.backends, self.cache, reuse, self._tried),
+            Compiler(self.backends, self.cache, reuse, self._tried, self.stored_blobs),
         )
         return Context(self.backends, self.cache, samples, oracle, compiler, loop_back)
 
@@ -156,6 +168,14 @@ class Driver:
         if program.plan is not plan:
             self._keep(program.plan.problem, context)
         return program
+
+    def blobs(
+        self, plan: PlanData, program: CompiledProgram | None, devices: Collection[str] | None = None
+    ) -> Iterator[Blob | None]:
+        """Yield the blob of each subgraph, or of those on some devices. `program` is the plan's, if any."""
+        return self.context().compiler.blobs(
+            plan, program, plan.problem.devices if devices is None else devices
+        )
 
     def _keep(self, problem: Problem, context: Context) -> None:
         context.oracle.keep_answers()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
@@ -16,11 +16,13 @@ from runtime.contract import Exportable
 from runtime.executor.program import Program
 from runtime.executor.schedule import Schedule, Step
 
+from ..core.errors import CompileError, warn
 from ..core.plan import ControlStep, PlanData, Subgraph
 from ..core.problem import HOST
 from ..devices import Backends
 from ..model.formats import control_driver
 from ..plumbing import progress
+from .blobs import Blob, Maker, StoredBlobs, places
 from .extractor import SubmodelExtractor
 from .failures import BodyPath, CompileFailure, failing_nodes
 from .guards import Guards
@@ -43,11 +45,19 @@ class _Job:
     extractor: SubmodelExtractor
     step: Subgraph
     inside: BodyPath
+    stored: Blob | None
+    """The blob that a saved plan holds for it."""
 
     @property
     def options(self) -> CompileOptions:
         options = self.extractor.options(self.step)
         return replace(options, chained=options.chained or bool(self.inside))
+
+    @property
+    def ports(self) -> Submodel:
+        """The submodel without its content, which is all that loading a blob needs."""
+        inputs, outputs = map(self.extractor.ports, (self.step.inputs, self.step.outputs))
+        return Submodel(self.extractor.model.format, None, inputs, outputs)
 
     @cached_property
     def key(self) -> Key:
@@ -62,9 +72,17 @@ class Compiler:
     """
 
     def __init__(
-        self, backends: Backends, cache: Cache | None, reuse: bool, tried: Mapping[Key, Executable]
+        self,
+        backends: Backends,
+        cache: Cache | None,
+        reuse: bool,
+        tried: Mapping[Key, Executable],
+        stored: StoredBlobs | None = None,
     ) -> None:
-        self._backends, self._cache, self._reuse = backends, cache, reuse
+        self._backends, self._cache, self._reuse, self._stored = backends, cache, reuse, stored
+        self._unloadable = stored.unloadable if stored else set()
+        self._misfits: dict[str, str] = {}
+        """For each device, why one of its stored blobs could not be used."""
         self.tried = dict(tried)
         """The subgraphs that the latest trial has compiled. They are used in place of compiling again."""
         self._in_use: WeakValueDictionary[Key, Any] = WeakValueDictionary()
@@ -74,8 +92,11 @@ class Compiler:
     def compile(self, plan: PlanData) -> CompiledProgram | list[CompileFailure]:
         """Return the plan's program, or the failures of its subgraphs at any depth."""
         extractors = {id(part): SubmodelExtractor(part) for part in plan.walk()}
-        jobs = _jobs(plan, extractors, ())
+        jobs = self._jobs(plan, extractors)
         results = dict(zip(jobs, self._compile_all(jobs, plan), strict=True))
+        while self._misfits:
+            device, reason = self._misfits.popitem()
+            warn(f"The saved plan's compiled code for {device} does not fit: {reason}. It is compiled again.")
         compiled = {job: result for job, result in results.items() if not isinstance(result, Refusal)}
         refused = {job: result for job, result in results.items() if isinstance(result, Refusal)}
         self._for_next_try = []
@@ -92,10 +113,48 @@ class Compiler:
     def try_out(self, plan: PlanData, devices: Collection[str]) -> list[CompileFailure]:
         """Compile the plan's subgraphs on some devices, keep them in `tried`, and return the failures."""
         extractors = {id(part): SubmodelExtractor(part) for part in plan.walk()}
-        jobs = [job for job in _jobs(plan, extractors, ()) if job.step.device in devices]
+        jobs = [job for job in self._jobs(plan, extractors) if job.step.device in devices]
         results = list(zip(jobs, self._compile_all(jobs, plan), strict=True))
         self.tried = {job.key: result for job, result in results if not isinstance(result, Refusal)}
         return [self._failure(job, result) for job, result in results if isinstance(result, Refusal)]
+
+    def blobs(
+        self, plan: PlanData, program: CompiledProgram | None, devices: Collection[str]
+    ) -> Iterator[Blob | None]:
+        """Yield the blob of each subgraph on some devices, where there is one, and None for the others.
+
+        A subgraph is compiled once more only if neither a saved plan, the cache nor `program` gives its blob.
+        """
+        steps = zip(plan.steps, program.program.schedule.steps, strict=True) if program else ()
+        running = {id(step): each.executable for step, each in steps}
+        for job in self._jobs(plan, {id(part): SubmodelExtractor(part) for part in plan.walk()}):
+            yield self._blob(job, running.get(id(job.step))) if job.step.device in devices else None
+
+    def _blob(self, job: _Job, running: Executable | None) -> Blob | None:
+        target = job.extractor.target(job.step.device)
+        backend, cache = self._backends.of(target), self._cache
+        maker = Maker.of(backend.capabilities)
+        if job.stored and not job.stored.maker.misfit(maker) and job.stored not in self._unloadable:
+            return job.stored
+        content = cache and cache.read(cache.entry("blob", target, job.key))
+        if not content and isinstance(running, Exportable):
+            content = running.export()
+        if not content:
+            try:
+                again = backend.compile(job.extractor.submodel(job.step), replace(job.options, export=True))
+            except Refusal as refusal:
+                raise CompileError(
+                    f"{target.name} failed to write its compiled code: {refusal}. Save the plan without it."
+                ) from refusal
+            content = again.export() if isinstance(again, Exportable) else None
+        return Blob(maker, bytes(content)) if content else None
+
+    def _jobs(self, plan: PlanData, extractors: Mapping[int, SubmodelExtractor]) -> list[_Job]:
+        stored = self._stored.by_place if self._stored and self._stored.problem is plan.problem else {}
+        return [
+            _Job(extractors[id(part)], step, inside, stored.get((inside, step)) if stored else None)
+            for part, (inside, step) in places(plan)
+        ]
 
     def _remember(self, key: Key, executable: Executable) -> None:
         with suppress(TypeError):  # One with `__slots__` takes no weak reference, and is compiled again.
@@ -134,6 +193,8 @@ class Compiler:
                     future.cancel()
 
     def _compile(self, job: _Job) -> Executable | Refusal:
+        if job.stored and (restored := self._restore_stored(job, job.stored)):
+            return restored
         if any(key[0] == job.step.device for key in self.tried) and job.key in self.tried:
             return self.tried[job.key]
         key = job.key if self._reuse or self._cache else None
@@ -146,17 +207,25 @@ class Compiler:
                 self._remember(key, executable)
         return executable
 
+    def _restore_stored(self, job: _Job, blob: Blob) -> Executable | None:
+        backend = self._backends.of(job.extractor.target(job.step.device))
+        if not (reason := blob.maker.misfit(Maker.of(backend.capabilities))):
+            try:
+                return backend.restore(blob.read(), job.ports, job.options)
+            except (Refusal, OSError) as error:
+                reason = f"it fails to load ({error})"
+                self._unloadable.add(blob)
+        self._misfits[job.step.device] = reason
+        return None
+
     def _restore_or_compile(self, job: _Job, key: Any) -> Executable:
         extractor, step, cache = job.extractor, job.step, self._cache
         backend = self._backends.of(target := extractor.target(step.device))
         if not cache:
             return backend.compile(extractor.submodel(step), job.options)
         if blob := cache.read(name := cache.entry("blob", target, key)):
-            ports = Submodel(
-                extractor.model.format, None, extractor.ports(step.inputs), extractor.ports(step.outputs)
-            )
             try:
-                return backend.restore(blob, ports, job.options)
+                return backend.restore(blob, job.ports, job.options)
             except Refusal as refusal:
                 cache.warn(
                     f"holds a blob that {step.device} cannot load ({refusal}), so it is compiled again"
@@ -191,14 +260,3 @@ class Compiler:
         return CompiledProgram(
             plan, Program(Schedule(extractor.ports(list(slots)), inputs, outputs, constants, steps))
         )
-
-
-def _jobs(plan: PlanData, extractors: Mapping[int, SubmodelExtractor], inside: BodyPath) -> list[_Job]:
-    jobs = []
-    for step in plan.steps:
-        if isinstance(step, Subgraph):
-            jobs.append(_Job(extractors[id(plan)], step, inside))
-        else:
-            for name, body in step.bodies.items():
-                jobs += _jobs(body, extractors, (*inside, (step.node, name)))
-    return jobs

@@ -94,4 +94,4 @@ def load(folder: str | os.PathLike[str]) -> Plan:
     from ..storage.saved import SavedPlan
 
     driver = Driver(Backends())
-    return Plan._of(SavedPlan(Path(folder)).plan(driver.backends), driver)
+    return Plan._of(SavedPlan(Path(folder)).plan(driver), driver)

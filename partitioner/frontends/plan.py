@@ -129,9 +129,10 @@ class Plan(PlanData):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Store the plan and its submodels for `partitioner.load`. Only a saved plan is ever overwritten."""
+        from ..storage.compiled import ToStore
         from ..storage.saved import save
 
-        save(self._general, folder)
+        save(ToStore(self._general), folder)
 
     def __str__(self) -> str:
         from ..report.summary import summarise
@@ -168,7 +169,7 @@ def _from_archive(content: bytes, cache_dir: str | None) -> Plan:
     from ..storage.archive import ArchivedPlan
 
     driver = Driver(Backends(), cache_dir)
-    return Plan._of(ArchivedPlan(content, "The pickled plan").plan(driver.backends), driver)
+    return Plan._of(ArchivedPlan(content, "The pickled plan").plan(driver), driver)
 
 
 class LatestPlan:
@@ -179,9 +180,7 @@ class LatestPlan:
 
     def get(self) -> Plan:
         phases, driver = self._session.phases, self._general._driver
-        if (
-            data := self._session.plan
-        ) is not self._data:  # The general plan has been compiled, and had to change.
+        if (data := self._session.plan) is not self._data:  # The general plan changed when it was compiled.
             self._general, self._data = Plan._of(data, driver), data
         if not phases:
             return self._general
@@ -223,6 +222,15 @@ class CompiledPlan:
             raise OptionError("map takes many inputs, and got one dict. Put it in a list.")
         items = map(self._session.signature.values, inputs)
         return (Result(self._positions, each) for each in self._session.map(items, self._state, in_flight))
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Store the plan with each subgraph's compiled form, which `partitioner.load` then uses.
+
+        Of a model that is planned by shape, the shapes that are compiled now are stored.
+        """
+        from .shipping import save_compiled
+
+        save_compiled(self._session, self.plan._driver, folder)
 
     def reset_state(self) -> None:
         """Give the variables of a stateful model their initial values."""

@@ -77,6 +77,20 @@ class ShapeRouter:
                 self.plan = self._general.plan
             return self._general
 
+    @property
+    def compiled_general(self) -> CompiledProgram | None:
+        return self._general
+
+    def kept(self) -> list[Phase]:
+        """Return the phases that are compiled now."""
+        with self._planning:
+            return [
+                each
+                for shelf in self._shelves
+                for each in list(shelf.phases.values())
+                if isinstance(each, Phase)
+            ]
+
     def programs(self) -> list[CompiledProgram]:
         """Return the programs of the latest call, or else that of the general plan if it is compiled."""
         return [phase.program for phase in self.latest] or [each for each in [self._general] if each]

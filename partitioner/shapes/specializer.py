@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
+from affinity.graph import Graph
+
+from ..cache import Cache
 from ..compile.program import CompiledProgram
+from ..core.errors import SavedPlanError, warn
 from ..core.model import Model
 from ..core.plan import PlanData
 from ..core.problem import Problem
@@ -20,6 +22,7 @@ from ..model.padder import NoBucket, Padder
 from ..passes.by_shape import pinned_to_static
 from ..planning.experience import Experience
 from ..planning.phases import cut_at_open_shapes
+from ..plumbing.files import TemporaryFolder
 from .cache_folders import CacheFolders
 
 MOST_PHASES = 4
@@ -66,7 +69,8 @@ class Phase:
     rest: Rest | None
     key: tuple[Hashable, ...]
     """The keys of the phases before this one, and its own."""
-    weights: Any
+    driver: Driver
+    weights: TemporaryFolder
     """Keeps the file of the shared weights."""
     used: int = 0
     """The number of the latest call that ran it."""
@@ -79,11 +83,11 @@ class Specializer:
         self._problem, self._driver, self._compile, self._padder = plan.problem, driver, compile_plan, padder
         self._options = replace(plan.options, shapes=ShapeOptions(), for_one_shape=True, trust_pins=False)
         self._experience = Experience()
-        self._weights = tempfile.TemporaryDirectory(prefix="partitioner-", ignore_cleanup_errors=True)
+        self._weights = TemporaryFolder()
 
     @cached_property
     def _shared(self) -> Model:
-        return (self._problem.original or self._problem.model).sharing_weights(Path(self._weights.name))
+        return (self._problem.original or self._problem.model).sharing_weights(self._weights.path)
 
     @cached_property
     def _folders(self) -> list[CacheFolders]:
@@ -97,7 +101,21 @@ class Specializer:
         self, rest: Rest, values: Sequence[Any], before: tuple[Hashable, ...], real: bool = True
     ) -> Phase:
         """Return the phase for some inputs of `rest`. Unless they are `real`, only their shapes count."""
-        source, key = rest.model if rest.depth else self._shared, (*before, rest.key(values))
+        key = (*before, rest.key(values))
+        stored = self._stored(repr(key))
+        if stored and self._driver.stored_shapes[repr(key)].is_whole:
+            plan, driver = stored
+            return Phase(
+                self._compile(plan, driver),
+                plan.inputs,
+                plan.outputs,
+                plan.model,
+                None,
+                key,
+                driver,
+                self._weights,
+            )
+        source = rest.model if rest.depth else self._shared
         names = source.graph.names_of(source.graph.inputs)
         model = source.specialize(
             {names[at]: values[at].shape for at in rest.opened}, {names[at]: values[at] for at in rest.sizes}
@@ -111,21 +129,41 @@ class Specializer:
             tail = model.part(cut.tail, *ends)
             later = Rest(tail, graph.names_of(ends[0]), graph.names_of(ends[1]), sizes, rest.depth + 1)
             request = replace(request, model=model.part(cut.head, inputs, outputs))
-        own = request.graph.names_of(request.graph.inputs)
-        samples = [
-            {name: sample[outer] for name, outer in zip(own, graph.names_of(inputs), strict=True)}
-            for sample in self._samples(rest, dict(zip(names, values, strict=True)), real)
-        ]
-        folders = self._folders[rest.depth] if self._folders else None
-        driver = Driver(self._driver.backends, folders.of(key) if folders else None, self._experience)
+        if stored and _ports(stored[0].graph) == _ports(request.graph):
+            program, driver = self._compile(*stored), stored[1]
+        else:
+            if stored:
+                warn(
+                    "The saved plan's phase for these shapes does not fit its model, so it is planned again."
+                )
+            own = dict(zip(request.graph.names_of(request.graph.inputs), graph.names_of(inputs), strict=True))
+            given = self._samples(rest, dict(zip(names, values, strict=True)), real)
+            samples = [{name: sample[outer] for name, outer in own.items()} for sample in given]
+            program, driver = self._planned(request, samples, key)
+        return Phase(
+            program, graph.names_of(inputs), graph.names_of(outputs), model, later, key, driver, self._weights
+        )
+
+    def _stored(self, key: str) -> tuple[PlanData, Driver] | None:
+        """Return the plan that a saved plan holds for some shapes, if it has one."""
+        try:
+            return stored.open() if (stored := self._driver.stored_shapes.get(key)) else None
+        except SavedPlanError as error:  # The folder has changed since it was loaded.
+            warn(f"{error} The shape is planned again.")
+            return None
+
+    def _planned(
+        self, request: Problem, samples: Sequence[Mapping[str, Any]], key: tuple[Hashable, ...]
+    ) -> tuple[CompiledProgram, Driver]:
+        driver = Driver(self._driver.backends, experience=self._experience)
+        if folders := self._folders[len(key) - 1] if self._folders else None:
+            driver.cache = Cache(folders.of(key), within=self._driver.cache)
         plan = driver.plan(request, samples)
         self._experience.learn(plan.problem)
         program = self._compile(plan, driver)
         if folders:
             folders.used(key)
-        return Phase(
-            program, graph.names_of(inputs), graph.names_of(outputs), model, later, key, self._weights
-        )
+        return program, driver
 
     def _samples(self, rest: Rest, call: Mapping[str, Any], real: bool) -> list[Mapping[str, Any]]:
         """Return the user's samples that have the shapes of a call. The call stands in if none has."""
@@ -137,3 +175,8 @@ class Specializer:
                 if rest.key(values) == rest.key(list(call.values())):
                     found.append(dict(zip(call, values, strict=True)))
         return found or ([call] if real and (self._options.tolerance or self._driver.samples) else [])
+
+
+def _ports(graph: Graph) -> object:
+    """Return what must agree for two plans of a phase to take each other's place."""
+    return graph.names_of([*graph.inputs, *graph.outputs]), [graph.types[value] for value in graph.inputs]

@@ -13,10 +13,11 @@ from weakref import WeakKeyDictionary
 from ..core.errors import SavedPlanError
 from ..core.model import Model
 from ..core.plan import PlanData
-from ..devices import Backends
+from ..driver import Driver
 from ..model.folder import check_name
 from ..plumbing.files import TemporaryFolder
 from . import manifest, schema
+from .compiled import ToStore
 from .saved import SavedPlan, save
 
 _folders: WeakKeyDictionary[Model, TemporaryFolder] = WeakKeyDictionary()
@@ -28,7 +29,7 @@ def write_archive(plan: PlanData, stream: io.BytesIO, hetero: schema.Hetero | No
         tempfile.TemporaryDirectory(prefix="partitioner-") as folder,
         zipfile.ZipFile(stream, "w") as archive,
     ):
-        save(plan, folder, hetero)
+        save(ToStore(plan), folder, hetero)
         for path in sorted(Path(folder).iterdir()):
             archive.write(path, path.name)
 
@@ -45,8 +46,8 @@ class ArchivedPlan(SavedPlan):
                 raise SavedPlanError(f"it is truncated or damaged: {error}") from None
         super().__init__(self._temporary.path, what)
 
-    def plan(self, backends: Backends, core: Any = None) -> PlanData:
-        plan = super().plan(backends, core)
+    def plan(self, driver: Driver, core: Any = None) -> PlanData:
+        plan = super().plan(driver, core)
         _folders.update({part.model: self._temporary for part in plan.walk()})
         return plan
 

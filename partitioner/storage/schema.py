@@ -213,6 +213,22 @@ class Hetero(Struct):
     priorities: str
 
 
+class Blob(Struct):
+    file: str
+    backend: str
+    version: str
+    hardware: str
+
+
+class Shape(Struct):
+    """The plan for one set of shapes."""
+
+    key: str
+    is_whole: bool
+    plan: int
+    blobs: list[Blob | None]
+
+
 class Manifest(Struct, omit_defaults=True):
     model_format: str
     files: dict[str, File]
@@ -222,3 +238,5 @@ class Manifest(Struct, omit_defaults=True):
     plans: list[Plan]
     hetero: Hetero | None = None
     by_shape: ByShape | None = None
+    blobs: list[Blob | None] = []
+    shapes: list[Shape] = []

@@ -11,7 +11,7 @@ from pathlib import Path
 import runtime
 from partitioner.plumbing.files import write_atomically
 
-from . import accuracy, big, by_shape, hetero, planning, speed, zoo
+from . import accuracy, big, by_shape, hetero, planning, shipping, speed, zoo
 
 DOCS = Path(__file__).parents[2] / "docs"
 SECTIONS = {
@@ -28,6 +28,7 @@ SECTIONS = {
     "leak": speed.memory_over_calls,
     "known_shape": by_shape.calls,
     "many_shapes": by_shape.memory,
+    "shipped": shipping.first_result,
     "pipeline": speed.pipeline,
     "handover": speed.handover,
     "half": accuracy.half_throughput,

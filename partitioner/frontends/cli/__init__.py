@@ -9,7 +9,22 @@ import typer
 
 from ...core.errors import PartitionerError
 from ...version import VERSION
-from . import adapt, bench, branches, convert, devices, dump, explain, lower, plan, run, verify
+from . import (
+    adapt,
+    bench,
+    branches,
+    cache,
+    compile,
+    convert,
+    devices,
+    dump,
+    explain,
+    export,
+    lower,
+    plan,
+    run,
+    verify,
+)
 from .exits import Exit, exit_for
 from .terminal import complain, plain_output
 
@@ -17,6 +32,9 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "devices": devices.command,
     "plan": plan.command,
     "run": run.command,
+    "compile": compile.command,
+    "export": export.command,
+    "cache": cache.command,
     "explain": explain.command,
     "verify": verify.command,
     "dump": dump.command,

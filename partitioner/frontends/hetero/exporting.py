@@ -53,4 +53,4 @@ def import_model(
         for device in saved.manifest.devices:
             device.options |= more.get(device.name, {})
     driver = Driver(backends_in(core))
-    return Plan._of(saved.plan(driver.backends, core), driver), ports, front.priorities, ahead
+    return Plan._of(saved.plan(driver, core), driver), ports, front.priorities, ahead

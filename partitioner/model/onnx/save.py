@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from onnx import ModelProto, TensorProto, numpy_helper
 
-from runtime.onnx_model import all_tensors, extent, is_external, private_copy, set_extent
+from runtime.onnx_model import all_tensors, embed_weights, extent, is_external, private_copy, set_extent
 
 from ...plumbing.files import replacing
 from .weights import SMALL_BYTES, tensor_type
@@ -16,17 +16,21 @@ _PAGE = 4096
 _CHUNK = 2**24
 
 
-def save_model(model: ModelProto, path: str | os.PathLike[str]) -> Path:
+def save_model(model: ModelProto, path: str | os.PathLike[str], in_one_file: bool = False) -> Path:
     """Write `model` to `path`, atomically and without changing it.
 
     If it has external weights or is too large for protobuf, its weights go to `<name>.data` beside it.
-    They are copied in pieces, so memory does not grow with them.
+    They are copied in pieces, so memory does not grow with them. With `in_one_file`, external weights are
+    read in if they fit.
     """
     path = Path(path)
     tensors = list(all_tensors(model))
-    if not any(map(is_external, tensors)) and sum(tensor_type(t).nbytes for t in tensors) < _INLINE_LIMIT:
+    external = any(map(is_external, tensors))
+    if (in_one_file or not external) and sum(tensor_type(t).nbytes for t in tensors) < _INLINE_LIMIT:
         with replacing(path) as temporary:
-            temporary.write_bytes(model.SerializeToString())
+            temporary.write_bytes(
+                (embed_weights(private_copy(model)) if external else model).SerializeToString()
+            )
         return path
     copy = ModelProto()
     copy.CopyFrom(model)

@@ -5,16 +5,18 @@ import re
 import tempfile
 import uuid
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import onnx
 import onnx.parser
 import onnxruntime as ort
+from google.protobuf.message import DecodeError
 
 from ...contract import Backend, CompileOptions, Refusal, Submodel, Unavailable
 from ...messages import captured_output, plain_words, refusal_from
-from ...onnx_model import extent, external_tensors, holders, private_copy
+from ...onnx_model import embed_weights, extent, external_tensors, holders, private_copy
 from . import providers
 from .executable import DeviceExecutable, HostExecutable, OrtExecutable, widen_outputs
 from .words import reasons_in
@@ -77,22 +79,30 @@ class OrtBackend(Backend):
 
     def compile(self, submodel: Submodel, options: CompileOptions) -> OrtExecutable:
         settings = _settings(options, submodel)
-        if not options.export or not self._can_export(submodel.model):
+        if not options.export or not self._can_export(submodel.model, options):
             return self._executable(self._checked_session(submodel, settings), submodel)
         with tempfile.TemporaryDirectory(prefix="partitioner-") as folder:
             path = Path(folder, "compiled.onnx")
             settings |= self._provider.export_options(str(path))
+            if self._provider.name == providers.CPU and external_tensors(submodel.model):
+                # The CPU's blob would only refer to external weights.
+                submodel = replace(submodel, model=embed_weights(private_copy(submodel.model)))
             session = self._checked_session(submodel, settings)
             return self._executable(session, submodel, path.read_bytes() if path.exists() else None)
 
-    def _can_export(self, model: onnx.ModelProto) -> bool:
-        """The CPU's blob would only refer to external weights. That of another provider holds them."""
+    def _can_export(self, model: onnx.ModelProto, options: CompileOptions) -> bool:
+        """Tell whether a blob can hold the external weights, and would not keep shapes from sharing them."""
         sizes = [extent(tensor)[2] for tensor in external_tensors(model)]
-        return not sizes or (self._provider.name != providers.CPU and sum(sizes) <= _MOST_EXPORTED_BYTES)
+        shared = options.shares_weights and self._provider.name == providers.CPU
+        return not sizes or (not shared and sum(sizes) <= _MOST_EXPORTED_BYTES)
 
     def restore(self, blob: bytes, ports: Submodel, options: CompileOptions) -> OrtExecutable:
         settings = {**_settings(options, ports), "graph_optimization_level": _LEVELS.ORT_DISABLE_ALL}
-        session = self._session_or_refusal(onnx.ModelProto.FromString(blob), settings)
+        try:
+            model = onnx.ModelProto.FromString(blob)
+        except DecodeError as error:
+            raise Refusal("it is no ONNX model") from error
+        session = self._session_or_refusal(model, settings)
         return self._executable(session, ports)
 
     def may_fold(self, op: str) -> bool:
