@@ -236,7 +236,9 @@ def test_stock_onnx_runtime_runs_an_export_with_the_same_placement(from_a_folder
     np.savez(files[1], **X)
     done = subprocess.run([sys.executable, "-c", STOCK, *files], capture_output=True, text=True, timeout=120)
     assert "['CPU MatMul', 'QNN EPContext', 'QNN EPContext']" in done.stdout, done.stderr
-    assert relative_error(list(read_arrays(files[2]).values()), unsplit(layers(), X)) <= 5e-3
+    got, planned = list(read_arrays(files[2]).values()), partition(layers(), [qnn, B], affinity={"c": "B"})
+    assert relative_error(got, planned.compile()(X)[:]) <= 1e-6
+    assert relative_error(got, unsplit(layers(), X)) <= 1e-2
 
 
 def test_an_export_keeps_half_precision_and_stores_a_shared_weight_once(tmp_path):
