@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from tools.models import sample_inputs
-
 from .child import agree, once, spread
 
 DEVICE = "ORT:QNN"
@@ -29,60 +27,70 @@ def _session(model: Any, options: dict[str, str], entries: dict[str, str]) -> on
     return onnxruntime.InferenceSession(model, settings)
 
 
-def _model(length: int) -> bytes:
+def _model() -> Any:
     import onnx
 
     from partitioner.model.onnx.fix_inputs import fix_inputs
     from tools.models import fetch
 
-    fix_inputs(model := onnx.load(fetch("minilm")), {"batch_size": 1, "sequence_length": length}, {})
-    return model.SerializeToString()
+    fix_inputs(model := onnx.load(fetch("minilm")), {"batch_size": 1, "sequence_length": 64}, {})
+    return model
 
 
-def _build_ours(folder: Path, length: int) -> dict[str, str]:
+def _build_ours(folder: Path) -> dict[str, str]:
     import partitioner
     from runtime.backends.ort import providers
 
-    partitioner.partition(_model(length), [DEVICE, "ORT:CPU"]).compile().save(folder / "plan")
+    partitioner.partition(_model(), [DEVICE, "ORT:CPU"]).compile().save(folder / "plan")
+    (folder / "original").write_bytes(_model().SerializeToString())
+    (folder / "rewritten").write_bytes(partitioner.adapt(_model(), DEVICE).SerializeToString())
     return providers.find("QNN", {}, False).options
 
 
-def _build_theirs(folder: Path, length: int, options: dict[str, str]) -> None:
-    path = str(folder / "context.onnx")
-    _session(_model(length), options, {"ep.context_enable": "1", "ep.context_file_path": path})
+def _build_theirs(model: Path, options: dict[str, str]) -> None:
+    _session(model, options, {"ep.context_enable": "1", "ep.context_file_path": f"{model}.onnx"})
 
 
-def _ours(folder: Path, inputs: dict[str, np.ndarray]) -> tuple[float, float, Any]:
+def _ours(folder: Path, inputs: dict[str, np.ndarray]) -> tuple[float, float, float, Any]:
     start = time.perf_counter()
-    import partitioner
+    import onnx  # noqa: F401
 
-    compiled = partitioner.load(folder / "plan").compile()
+    from partitioner import load
+
+    imported, compiled = time.perf_counter(), load(folder / "plan").compile()
     ready, result = time.perf_counter(), compiled(inputs)[0]
-    return ready - start, time.perf_counter() - start, result
+    return imported - start, ready - imported, time.perf_counter() - ready, result
 
 
-def _theirs(folder: Path, inputs: dict[str, np.ndarray], options: dict[str, str]) -> tuple[float, float, Any]:
+def _theirs(
+    model: Path, inputs: dict[str, np.ndarray], options: dict[str, str]
+) -> tuple[float, float, float, Any]:
     start = time.perf_counter()
-    session = _session(folder / "context.onnx", options, {})
+    session = _session(f"{model}.onnx", options, {})
     ready, result = time.perf_counter(), session.run(None, inputs)[0]
-    return ready - start, time.perf_counter() - start, result
+    return 0.0, ready - start, time.perf_counter() - ready, result
 
 
 def first_result() -> Iterator[list[str]]:
-    yield [
-        "Tokens",
-        "Ready: ours",
-        "ONNX Runtime's",
-        "First result: ours",
-        "ONNX Runtime's",
-        "Ours over theirs",
-    ]
-    for length in (16, 64):
-        with tempfile.TemporaryDirectory() as name:
-            folder, inputs = Path(name), sample_inputs("minilm", length=length)
-            options = once(_build_ours, folder, length)
-            once(_build_theirs, folder, length, options)
-            rounds = [(once(_ours, folder, inputs), once(_theirs, folder, inputs, options)) for _ in range(5)]
-        agree(rounds[0][0][2], rounds[0][1][2], 2e-2)
-        times = [[pair[side][which] for pair in rounds] for which in (0, 1) for side in (0, 1)]
-        yield [str(length), *(f"{statistics.median(each):.2f} s" for each in times), spread(*times[2:])]
+    from tools.models import sample_inputs
+
+    with tempfile.TemporaryDirectory() as name:
+        folder, inputs = Path(name), sample_inputs("minilm")
+        options, models = once(_build_ours, folder), [folder / "rewritten", folder / "original"]
+        for model in models:
+            once(_build_theirs, model, options)
+        rounds = [
+            [once(_ours, folder, inputs), *(once(_theirs, model, inputs, options) for model in models)]
+            for _ in range(5)
+        ]
+    ours, *peers = zip(*rounds, strict=True)
+
+    def medians(runs: Any) -> list[str]:
+        return [f"{statistics.median(run[at] for run in runs):.2f} s" for at in range(3)]
+
+    yield ["Side", "Further imports", "Loading", "First run", "Ours over it", "Without imports"]
+    yield ["The compiled plan", *medians(ours), "", ""]
+    for model, runs in zip(models, peers, strict=True):
+        agree(ours[0][3], runs[0][3], 2e-2)
+        ratios = (spread([sum(run[at:3]) for run in ours], [sum(run[:3]) for run in runs]) for at in (0, 1))
+        yield [f"ONNX Runtime, the {model.name} model", *medians(runs), *ratios]

@@ -12,7 +12,6 @@ from typing import Any
 import onnx
 import onnx.parser
 import onnxruntime as ort
-from google.protobuf.message import DecodeError
 
 from ...contract import Backend, CompileOptions, Refusal, Submodel, Unavailable
 from ...messages import captured_output, plain_words, refusal_from
@@ -98,11 +97,7 @@ class OrtBackend(Backend):
 
     def restore(self, blob: bytes, ports: Submodel, options: CompileOptions) -> OrtExecutable:
         settings = {**_settings(options, ports), "graph_optimization_level": _LEVELS.ORT_DISABLE_ALL}
-        try:
-            model = onnx.ModelProto.FromString(blob)
-        except DecodeError as error:
-            raise Refusal("it is no ONNX model") from error
-        session = self._session_or_refusal(model, settings)
+        session = self._session_or_refusal(bytes(blob), settings)
         return self._executable(session, ports)
 
     def may_fold(self, op: str) -> bool:
@@ -159,7 +154,9 @@ class OrtBackend(Backend):
             except Refusal as second:
                 raise (refusal if refusal.nodes else second) from refusal.__cause__
 
-    def _session_or_refusal(self, model: onnx.ModelProto, settings: dict[str, Any]) -> ort.InferenceSession:
+    def _session_or_refusal(
+        self, model: onnx.ModelProto | bytes, settings: dict[str, Any]
+    ) -> ort.InferenceSession:
         try:
             session = self._session(model, {**settings, **self._provider.options})
         except Exception as error:
@@ -192,7 +189,7 @@ class OrtBackend(Backend):
             for node in part.get_nodes()
         ]
 
-    def _session(self, model: onnx.ModelProto, settings: dict[str, Any]) -> ort.InferenceSession:
+    def _session(self, model: onnx.ModelProto | bytes, settings: dict[str, Any]) -> ort.InferenceSession:
         options, own = ort.SessionOptions(), {}
         options.log_severity_level = _SILENT
         if self._provider.name != providers.CPU:
@@ -262,7 +259,9 @@ def _are_original(refusal: _LeftToCpu, model: onnx.ModelProto, by_op_alone: bool
     )
 
 
-def _top_level_names(model: onnx.ModelProto) -> dict[str, str]:
+def _top_level_names(model: onnx.ModelProto | bytes) -> dict[str, str]:
+    if isinstance(model, bytes):  # A blob has none of the user's nodes.
+        return {}
     return {node.name: top.name for node, top in holders(model.graph) if node.name}
 
 
@@ -275,8 +274,10 @@ def _like(default: Any, value: Any) -> Any:
     return getattr(type(default), value.rpartition(".")[2])
 
 
-def _serialised(model: onnx.ModelProto, options: ort.SessionOptions) -> bytes:
+def _serialised(model: onnx.ModelProto | bytes, options: ort.SessionOptions) -> bytes:
     """Serialise a model. ONNX Runtime maps external weights itself, but needs paths under one folder."""
+    if isinstance(model, bytes):
+        return model
     if external_tensors(model):
         model = private_copy(model)
         places = [
