@@ -6,12 +6,18 @@ The dimensions in these formulas are called `d0`, `d1` and so on, since a model 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import combinations
 
 from affinity.graph import Dimension, Graph, ValueType
 
 from .dimensions import names_in, renamed
+
+_MOST_TO_PART = 6
+_Shape = tuple[Dimension, ...]
+_Tie = Callable[[_Shape, int], Hashable]
+"""A guess at which axes agree: it gives those the same key."""
 
 
 @dataclass(frozen=True)
@@ -39,25 +45,58 @@ def open_inputs(graph: Graph) -> dict[str, ValueType]:
 
 def by_name(graph: Graph) -> InputAxes:
     """Return what the model itself states: axes agree if they have one name, or formulas of such names."""
-    return _axes(_shapes(graph), alike=False, decoder=False)
+    return _axes(_shapes(graph), None, decoder=False)
 
 
 def guesses(graph: Graph) -> Iterator[InputAxes]:
     """Yield views to try out, since many models name no axes, and a decoder's mask has a name of its own."""
     shapes, seen = _shapes(graph), []
     for decoder in (True, False):
-        for alike in (False, True):
-            if (axes := _axes(shapes, alike, decoder)).formulas not in seen:
+        for tie in (None, _alike) if decoder else (None, _alike, _from_the_first, _from_the_last):
+            if (axes := _axes(shapes, tie, decoder)).formulas not in seen:
                 seen.append(axes.formulas)
                 yield axes
 
 
-def _shapes(graph: Graph) -> dict[str, tuple[Dimension, ...]]:
+def parted(graph: Graph, axes: InputAxes) -> Iterator[InputAxes]:
+    """Yield the views in which some axes that only a guess has tied have a dimension of their own."""
+    shapes = _shapes(graph)
+    places = [(name, axis, f) for name, own in axes.formulas.items() for axis, f in own.items()]
+    in_sums = {symbol for *_, f in places if not f.isidentifier() for symbol in names_in(f)}
+    fresh = f"d{max((int(symbol[1:]) for symbol in axes.dimensions), default=0) + 1}"
+    for symbol in (symbol for symbol in axes.dimensions if symbol not in in_sums):
+        keys = {(name, axis): shapes[name][axis] or (name, axis) for name, axis, f in places if f == symbol}
+        members = list(dict.fromkeys(keys.values()))
+        for number in range(1, len(members) // 2 + 1) if len(members) <= _MOST_TO_PART else ():
+            for moved in combinations(members, number):
+                formulas = {
+                    name: {axis: fresh if keys.get((name, axis)) in moved else f for axis, f in own.items()}
+                    for name, own in axes.formulas.items()
+                }
+                symbols = {name: fresh if name in moved else f for name, f in axes.symbols.items()}
+                yield replace(axes, formulas=formulas, symbols=symbols)
+
+
+def _alike(shape: _Shape, axis: int) -> Hashable:
+    """Tie the first axes of all inputs, and the other axes of inputs that look the same."""
+    return (axis, tuple(d if isinstance(d, int) else None for d in shape)) if axis else 0
+
+
+def _from_the_first(shape: _Shape, axis: int) -> Hashable:
+    """Tie the first open axes of all inputs, the second ones, and so on."""
+    return sum(not isinstance(d, int) for d in shape[:axis])
+
+
+def _from_the_last(shape: _Shape, axis: int) -> Hashable:
+    return sum(not isinstance(d, int) for d in shape[axis:])
+
+
+def _shapes(graph: Graph) -> dict[str, _Shape]:
     return {name: known.shape for name, known in open_inputs(graph).items() if known.shape is not None}
 
 
-def _axes(shapes: Mapping[str, tuple[Dimension, ...]], alike: bool, decoder: bool) -> InputAxes:
-    """With `alike`, axes without a shared name agree if they are first, or if their inputs look the same."""
+def _axes(shapes: Mapping[str, _Shape], tie: _Tie | None, decoder: bool) -> InputAxes:
+    """Axes agree if they share a name. Those that share none agree if `tie` says so."""
     uses = Counter(d for shape in shapes.values() for d in shape if isinstance(d, str))
     plain = [name for name in uses if names_in(name) == [name]]
     derived = {name for name in uses if name not in plain and set(names_in(name)) <= set(plain)}
@@ -69,8 +108,8 @@ def _axes(shapes: Mapping[str, tuple[Dimension, ...]], alike: bool, decoder: boo
     ]
     for name, axis, stated in (each for each in axes if each[2] not in derived):
         key: object = stated or (name, axis)
-        if alike and uses[str(stated)] < 2:
-            key = (axis, tuple(d if isinstance(d, int) else None for d in shapes[name])) if axis else 0
+        if tie and uses[str(stated)] < 2:
+            key = tie(shapes[name], axis)
         formulas[name][axis] = numbers.setdefault(key, f"d{len(numbers)}")
         if stated:
             symbols[stated] = formulas[name][axis]
@@ -81,9 +120,7 @@ def _axes(shapes: Mapping[str, tuple[Dimension, ...]], alike: bool, decoder: boo
     return InputAxes(formulas, symbols, past)
 
 
-def _tie_the_mask(
-    shapes: Mapping[str, tuple[Dimension, ...]], formulas: dict[str, dict[int, str]]
-) -> str | None:
+def _tie_the_mask(shapes: Mapping[str, _Shape], formulas: dict[str, dict[int, str]]) -> str | None:
     """Make a decoder's mask as long as its past and its new positions together. Return the past's formula."""
     own = [name for name in shapes if "encoder" not in name.lower() and len(shapes[name]) > 1]
     cache = next((name for name in own if "past" in name.lower() and max(formulas[name]) > 0), None)

@@ -30,11 +30,12 @@ def input_axis(inputs: Inputs, typed: str) -> tuple[str, int] | None:
 
 
 def shapes_by_input(
-    inputs: Inputs, shapes: Mapping[str, Any], constants: Collection[str]
+    inputs: Inputs, shapes: Mapping[str, Any], with_values: Collection[str]
 ) -> dict[str, tuple[Dimension, ...]]:
     """Return the shape of each input that `shapes` fixes, directly or through the name of a dimension.
 
     A name that gets two different sizes carries neither, since some exporters use one name for all axes.
+    No size carries to the inputs `with_values`, whose constant or default has a shape of its own.
     """
     named, sizes, fixed = dimension_names(inputs), dict[str, int](), dict[str, tuple[Dimension, ...]]()
     for key, wanted in shapes.items():
@@ -51,7 +52,7 @@ def shapes_by_input(
         fixed[name] = fixed_shape(name, before, [size if at == axis else None for at in _axes(before)])
     carried = _carried(inputs, fixed, sizes) | sizes
     for name, known in inputs.items():
-        if known.kind == "tensor" and known.shape and name not in constants:
+        if known.kind == "tensor" and known.shape and name not in with_values:
             shape = fixed.get(name, known.shape)
             filled = tuple(_filled(d, sizes if name in shapes else carried) for d in shape)
             if filled != shape:

@@ -44,7 +44,7 @@ class Layout:
     def cut(self, results: Sequence[Any]) -> list[Any]:
         found = list(results)
         for position, axis, size, real in self.outputs:
-            if found[position].shape[axis] != size:
+            if found[position].shape[axis : axis + 1] != (size,):
                 raise RunError(
                     f"Output {position} has the shape {list(results[position].shape)}, so its padding cannot "
                     f"be cut off: axis {axis} should have {size}. Run this model without buckets."
@@ -125,7 +125,8 @@ def layout_of(model: Model, padding: Padding, sizes: Sizes, larger: Sizes) -> La
         for axis, formula in padding.outputs.get(name, {}).items():
             if formula is None:
                 graphs = (inferred(tuple(shapes.items())) for shapes in (real, left, padded))
-                found: list[Any] = [(each.types[each.outputs[at]].shape or ())[axis] for each in graphs]
+                shapes = (each.types[each.outputs[at]].shape or () for each in graphs)
+                found: list[Any] = [shape[axis] if axis < len(shape) else None for shape in shapes]
             else:
                 found = [evaluate(formula, each) for each in steps]
             if not all(isinstance(size, int) for size in found) or sorted(found) != found:

@@ -21,6 +21,8 @@ from ..planning.pins import pins_of
 from ..planning.support import units_to_ask
 from ..plumbing.text import count
 from .context import Context
+from .opset import choose_opset
+from .rewrite import rewrite_refusals
 
 _LATER = Verdict(True, "it takes static shapes only, and is asked once a call brings them")
 
@@ -38,14 +40,17 @@ def plan_by_shape(problem: Problem, context: Context) -> Problem:
         with tempfile.TemporaryDirectory(prefix="partitioner-", ignore_cleanup_errors=True) as folder:
             padding = checked_padding(problem.model.sharing_weights(Path(folder)), wishes, context.samples)
     elif not (wishes.specialize or any(target.needs_static_shapes for target in problem.targets)):
-        return problem
+        return _as_one_plan(problem, "no device needs static shapes")
     opened = open_inputs(graph)
     if not opened and not cut_at_open_shapes(graph, pinned_to_static(problem)):
-        return problem
+        return _as_one_plan(problem, "the model's shapes are fixed")
     waiting, stranded = _kept_off(problem)
+    if stranded and not all(target.needs_static_shapes for target in problem.targets):
+        # A device that takes open dimensions may take these nodes once they are rewritten.
+        stranded = stranded if _kept_off(rewrite_refusals(choose_opset(problem, context), context))[1] else []
     if not (wishes.specialize or padding):
         if not waiting:
-            return problem
+            return _as_one_plan(problem, "open dimensions keep no node off a device")
         if growing := [s.name for s in graph.states if graph.value_names[s.read] in opened and not stranded]:
             return problem.with_note(
                 f"The variable {growing[0]!r} may change its shape in each call, so the model is not "
@@ -62,6 +67,15 @@ def plan_by_shape(problem: Problem, context: Context) -> Problem:
     for note in _notes(problem, waiting, padding, bool(stranded)):
         problem = problem.with_note(note)
     return _with_placeholders(problem) if stranded else problem
+
+
+def _as_one_plan(problem: Problem, cause: str) -> Problem:
+    """Return a problem that does not go by shape, with a note if the user gave options for that."""
+    wishes = problem.options.shapes
+    if given := [name for name in ("specialize", "background", "max_shapes") if getattr(wishes, name)]:
+        effect = f"{' and '.join(given)} {'have' if given[1:] else 'has'} no effect"
+        return problem.with_note(f"One plan serves all calls, since {cause}. So {effect}")
+    return problem
 
 
 def pinned_to_static(problem: Problem) -> set[int]:

@@ -25,7 +25,7 @@ class Failed:
 
 
 class Shelf:
-    """The phases at one depth, by their keys. Any thread may read `phases`, and one at a time may add."""
+    """The phases at one depth, by their keys. Any thread may read or drop, and one at a time may add."""
 
     def __init__(self, options: ShapeOptions) -> None:
         self.phases: dict[tuple[Hashable, ...], Phase | Failed] = {}
@@ -37,8 +37,8 @@ class Shelf:
 
     def make_room(self) -> None:
         """If the shelf is full, drop the phase that was used longest ago, so that its memory is free."""
-        if len(self.phases) >= self._most:
-            del self.phases[min(self.phases, key=lambda key: self.phases[key].used)]
+        if len(phases := self.phases.copy()) >= self._most:
+            self.phases.pop(min(phases, key=lambda key: phases[key].used), None)
 
     def note_compile(self, rest: Rest, shapes: tuple[Hashable, ...], call: int) -> None:
         """Record that a call needed a new phase for these shapes of the open inputs of `rest`."""

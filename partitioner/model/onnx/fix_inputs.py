@@ -18,7 +18,8 @@ def fix_inputs(model: ModelProto, shapes: Mapping[str, Any], constants: Mapping[
     inputs = {value.name: value for value in graph.input}
     declared = {name: value_type(value.type) for name, value in inputs.items()} if shapes else {}
     check_names("constants", constants, inputs)
-    for name, shape in shapes_by_input(declared, shapes, constants).items():
+    with_values = {*constants, *(weight.name for weight in graph.initializer)}
+    for name, shape in shapes_by_input(declared, shapes, with_values).items():
         inputs[name].type.CopyFrom(type_proto(ValueType(declared[name].dtype, shape)))
     for entries in (graph.input, graph.initializer):
         for index in reversed(range(len(entries))):

@@ -27,7 +27,7 @@ from ...model.signature import Sample
 from ...plumbing import progress
 from ...plumbing.text import listing, suggest
 from ...verify.error import relative_error
-from .first_mixer import first_mixer
+from .first_mixer import first_mixer, inner_error
 from .output_sizes import Run, output_formulas
 from .trials import Trial, Trials
 
@@ -109,6 +109,7 @@ class _Change:
     trial: Trial
     padded: Sample
     output: int = 0
+    """The position of the value that changed, among those that are watched."""
     error: float = math.inf
     failure: str = ""
 
@@ -147,7 +148,7 @@ class _Checker:
         return self._checked[dimensions]
 
     def _change(self, dimensions: tuple[Bucketed, ...]) -> _Change | None:
-        """Run all trials on these dimensions. Return the one that changes an output most, if any does."""
+        """Run all trials on these dimensions. Return the first that changes an output, if any does."""
         trials = self._trials_for(tuple((each.symbol, each.sizes) for each in dimensions))
         if not trials:
             raise self._trials.cannot_check()
@@ -156,7 +157,7 @@ class _Checker:
             progress.report(f"Checking the buckets of {dimensions[-1].name}", done, len(trials))
             padded = self._padded(padding, trial)
             try:
-                runs.append(self._trials.reference.run(padded, self._trials.outputs))
+                runs.append(self._trials.reference.run(padded, self._trials.watched))
             except RunError as error:
                 return _Change(padding, trial, padded, failure=plain_words(error))
         pairs = [((t.sizes, t.expected), (t.larger, got)) for t, got in zip(trials, runs, strict=True)]
@@ -184,7 +185,11 @@ class _Checker:
     def _errors(self, padding: Padding, trial: Trial, got: list[Any]) -> list[float]:
         with suppress(NoBucket, RunError):  # An output whose size depends on data is compared as it is.
             got = layout_of(self._model, padding, trial.sizes, trial.larger).cut(got)
-        return [relative_error(*pair) for pair in zip(got, trial.expected, strict=True)]
+        sides, outputs = {each.side for each in padding.dimensions}, len(self._trials.outputs)
+        return [
+            relative_error(*pair) if at < outputs else inner_error(*pair, sides, self._bound)
+            for at, pair in enumerate(zip(got, trial.expected, strict=True))
+        ]
 
     def _refusal(self, change: _Change, either_side: bool) -> OptionError:
         graph, dimensions, trial = self._model.graph, change.padding.dimensions, change.trial
@@ -195,19 +200,20 @@ class _Checker:
         if change.failure:
             return OptionError(
                 f"{subject}: padding {steps} makes the model fail. "
-                f"{change.failure.rstrip('.')}. Give sizes that the model takes."
+                f"{change.failure.rstrip('.')}. Give sizes that the model takes, or other pad_values."
             )
-        output = graph.outputs[change.output]
-        cause = f"the output {graph.value_names[output]!r} holds padding"
+        name = self._trials.watched[change.output]
+        output, cause = graph.value_ids[name], f"the output {name!r} holds padding"
         if graph.producer[output] != ABSENT:
             sides = {each.side for each in dimensions}
             node = first_mixer(
                 self._trials.reference, trial.inputs, change.padded, output, sides, self._bound / 10
             )
             cause = f"node {graph.names[node]!r} ({graph.ops[node]}) first mixes padding into the result"
+        kind = "output" if name in self._trials.outputs else "scores"
         effect = f"by {change.error:.2g}" if math.isfinite(change.error) else "altogether"
         return OptionError(
-            f"{subject}: {cause}. Padding {steps} changes the output {graph.value_names[output]!r} {effect}"
+            f"{subject}: {cause}. Padding {steps} changes the {kind} {name!r} {effect}"
             f"{', and the other side is no better' if either_side else ''}. "
             "Drop these buckets or, if another value or side hides the padding, state it with "
             "pad_values= or pad_sides=."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection
 from functools import cache
 from itertools import product
@@ -39,11 +40,17 @@ def first_mixer(
 
     @cache
     def is_wrong(value: int) -> bool:
-        if value not in before or _holds_at_an_end(after[value], before[value], sides, bound):
+        if value not in before or _error_at_an_end(after[value], before[value], sides) <= bound:
             return False
         return not (may_move and _holds_every_number(after[value], before[value]))
 
     return _earliest(reference, graph.producer[output], is_wrong)
+
+
+def inner_error(padded: Any, plain: Any, sides: Collection[str], bound: float) -> float:
+    """Return how much padding changed a value inside the model, whose real numbers may have moved."""
+    error = _error_at_an_end(padded, plain, sides)
+    return 0.0 if error > bound and _holds_every_number(padded, plain, bound / 10) else error
 
 
 def _holds_data(graph: Graph, value: int) -> bool:
@@ -62,23 +69,23 @@ def _earliest(reference: Reference, last: int, is_wrong: Callable[[int], bool]) 
     return min(found)
 
 
-def _holds_at_an_end(padded: Any, plain: Any, sides: Collection[str], bound: float) -> bool:
+def _error_at_an_end(padded: Any, plain: Any, sides: Collection[str]) -> float:
     if not isinstance(plain, np.ndarray) or padded.ndim != plain.ndim:
-        return False
+        return math.inf
     ends = [
         [slice(size) if side == "right" else slice(larger - size, None) for side in sides if larger > size]
         or [slice(None)]
         for size, larger in zip(plain.shape, padded.shape, strict=True)
     ]
-    return any(relative_error(padded[part], plain) <= bound for part in product(*ends))
+    return min(relative_error(padded[part], plain) for part in product(*ends))
 
 
-def _holds_every_number(padded: Any, plain: Any) -> bool:
+def _holds_every_number(padded: Any, plain: Any, error: float = _SAME_NUMBER) -> bool:
     if not isinstance(plain, np.ndarray) or padded.size <= plain.size:
         return False
     if not is_float(plain.dtype):
         return bool(np.isin(plain, padded).all())
     wanted, held = (each[np.isfinite(each)].astype(np.float64) for each in (plain, padded))
     held = np.sort(np.append(held, np.inf))
-    slack = _SAME_NUMBER * np.abs(wanted).max(initial=0.0)
+    slack = error * np.abs(wanted).max(initial=0.0)
     return bool((held[np.searchsorted(held, wanted - slack)] <= wanted + slack).all())

@@ -36,6 +36,12 @@ def test_a_name_that_gets_two_sizes_carries_neither():
     assert input_shapes(model, {"x": [2, 3]}) == [(2, 3), ("n",)]
 
 
+def test_no_size_carries_to_an_input_whose_default_has_another():
+    model = parse("g (float[n] x, float[n] shift) => (float[n] y) { y = Add(x, shift) }", shift=floats(1))
+    result = partition(model, "ORT:CPU", shapes={"x": [5]}).compile()({"x": floats(5)})
+    assert (result[0] == floats(5) + floats(1)).all()
+
+
 def test_an_axis_of_an_openvino_model_is_fixed_by_its_number():
     plan = partition(in_format(encoder(), True)[0], "OV:CPU", shapes={"ids:1": 16})
     assert plan.types["ids"].shape == (None, 16)

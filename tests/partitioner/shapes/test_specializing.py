@@ -21,6 +21,8 @@ from partitioner import (
     partition,
 )
 from partitioner.backend import Refusal
+from partitioner.core.shapes import ShapeOptions
+from partitioner.shapes.shelf import Failed, Shelf
 from partitioner.verify.error import relative_error
 from runtime.onnx_model import extent, is_external
 from tests.faults import off_by
@@ -154,6 +156,26 @@ def test_nothing_is_specialised_unless_a_device_needs_it_or_the_user_asks():
         assert is_right(compiled, dense(), rows(3)) and compiled.plan.types["x"].shape == expected
 
 
+@pytest.mark.parametrize(
+    ("devices", "arguments", "words"),
+    [
+        (["ORT:CPU"], {"background": True}, "no device needs static shapes. So background has no effect"),
+        (["ORT:CPU", NPU], {"max_shapes": 2}, "keep no node off a device. So max_shapes has no effect"),
+        ([NPU], {"specialize": True, "shapes": {"rows": 2}}, "shapes are fixed. So specialize has no effect"),
+    ],
+)
+def test_an_option_without_effect_is_noted(devices, arguments, words):
+    assert any(words in note for note in partition(dense(), devices, **arguments).notes)
+
+
+def test_a_device_that_takes_a_node_once_it_is_rewritten_still_runs_the_general_plan():
+    model = parse("g (float[rows, 4] x) => (float[rows, 4] y) { y = Mish(x) }")
+    devices = [NPU, Device("Host", "ORT:CPU", exclude_ops=["Mish"])]
+    compiled = partition(model, devices, buckets={"rows": [4]}).compile()
+    with pytest.warns(PartitionerWarning, match="beyond the largest bucket"):
+        assert is_right(compiled, model, rows(9)) and layout(compiled.plan) == ["Host"]
+
+
 def test_a_static_device_alone_is_enough(tmp_path):
     plan = partition(encoder(), [NPU])
     plan.save(tmp_path)
@@ -222,6 +244,20 @@ def test_a_call_survives_the_dropping_of_its_shape_by_another_thread():
     compiled = partition(dense(), [NPU, "ORT:CPU"], max_shapes=1).compile()
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(lambda call: is_right(compiled, dense(), rows(1 + call % 5)), range(40)))
+
+
+def test_a_shelf_makes_room_while_another_thread_drops_a_failure():
+    shelf = Shelf(ShapeOptions(max_shapes=2))
+
+    class Meddler:
+        @property
+        def used(self):
+            shelf.phases.pop(("failed",), None)
+            return 2
+
+    shelf.phases |= {("kept",): Meddler(), ("failed",): Failed(ValueError(), used=1)}
+    shelf.make_room()
+    assert list(shelf.phases) == [("kept",)]
 
 
 def test_the_plan_of_a_call_still_serves_every_shape(tmp_path):
