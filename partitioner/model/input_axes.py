@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, product
 
 from affinity.graph import Dimension, Graph, ValueType
 
@@ -45,17 +45,19 @@ def open_inputs(graph: Graph) -> dict[str, ValueType]:
 
 def by_name(graph: Graph) -> InputAxes:
     """Return what the model itself states: axes agree if they have one name, or formulas of such names."""
-    return _axes(_shapes(graph), None, decoder=False)
+    return _axes(_shapes(graph))
 
 
 def guesses(graph: Graph) -> Iterator[InputAxes]:
-    """Yield views to try out, since many models name no axes, and a decoder's mask has a name of its own."""
+    """Yield views to try out, since a model may name no axes, or give one dimension several names."""
     shapes, seen = _shapes(graph), []
-    for decoder in (True, False):
-        for tie in (None, _alike) if decoder else (None, _alike, _from_the_first, _from_the_last):
-            if (axes := _axes(shapes, tie, decoder)).formulas not in seen:
-                seen.append(axes.formulas)
-                yield axes
+    of_decoders = [(None, True, False), (_alike, True, False), (_alike, True, True)]
+    tied = product((_alike, _from_the_first, _from_the_last), [False], (False, True))
+    for tie, decoder, shared in (*of_decoders, (None, False, False), *tied):
+        axes = _axes(shapes, tie, decoder, shared)
+        if axes.formulas not in seen and (axes.past is not None) == decoder:
+            seen.append(axes.formulas)
+            yield axes
 
 
 def parted(graph: Graph, axes: InputAxes) -> Iterator[InputAxes]:
@@ -95,8 +97,10 @@ def _shapes(graph: Graph) -> dict[str, _Shape]:
     return {name: known.shape for name, known in open_inputs(graph).items() if known.shape is not None}
 
 
-def _axes(shapes: Mapping[str, _Shape], tie: _Tie | None, decoder: bool) -> InputAxes:
-    """Axes agree if they share a name. Those that share none agree if `tie` says so."""
+def _axes(
+    shapes: Mapping[str, _Shape], tie: _Tie | None = None, decoder: bool = False, shared: bool = False
+) -> InputAxes:
+    """Axes agree if they share a name, or if `tie` says so. It applies to shared names only with `shared`."""
     uses = Counter(d for shape in shapes.values() for d in shape if isinstance(d, str))
     plain = [name for name in uses if names_in(name) == [name]]
     derived = {name for name in uses if name not in plain and set(names_in(name)) <= set(plain)}
@@ -108,9 +112,9 @@ def _axes(shapes: Mapping[str, _Shape], tie: _Tie | None, decoder: bool) -> Inpu
     ]
     for name, axis, stated in (each for each in axes if each[2] not in derived):
         key: object = stated or (name, axis)
-        if tie and uses[str(stated)] < 2:
+        if tie and (shared or uses[str(stated)] < 2):
             key = tie(shapes[name], axis)
-        formulas[name][axis] = numbers.setdefault(key, f"d{len(numbers)}")
+        formulas[name][axis] = symbols.get(stated or "") or numbers.setdefault(key, f"d{len(numbers)}")
         if stated:
             symbols[stated] = formulas[name][axis]
     for name, axis, stated in (each for each in axes if each[2] in derived):

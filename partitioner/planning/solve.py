@@ -199,7 +199,8 @@ def _explained(problem: Problem, support: Support, failure: Unplaceable) -> Part
     if len(nodes) > 1:
         subject += f" with the {len(nodes) - 1:,} more that cannot be parted from it"
     advice = advice_on_devices(problem.model.format, problem.devices)
-    if any(target.needs_static_shapes for target in targets) and graph.reads_open_shape(nodes[0]):
+    static_only = any(target.needs_static_shapes for target in targets)
+    if static_only and graph.reads_open_shape(nodes[0]) and not problem.options.for_one_shape:
         advice = f"Fix the shapes of the inputs, with shapes= or --shape. If you cannot: {advice}"
     unknown = any(v != ABSENT and graph.types[v].dtype is None for v in graph.writes[nodes[0]])
     advice += " No runtime knows the type of its result." if unknown else ""

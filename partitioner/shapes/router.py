@@ -201,7 +201,8 @@ class ShapeRouter:
 
     def _without_a_bucket(self, reason: NoBucket) -> None:
         if self._by_shape.deferred or self.plan.options.strict:
-            cause = "no listed device takes open shapes" if self._by_shape.deferred else "the plan is strict"
+            closed = f"no {'device that the pins allow' if self.plan.options.pins else 'listed device'}"
+            cause = f"{closed} takes open shapes" if self._by_shape.deferred else "the plan is strict"
             raise InputError(
                 f"The inputs fit no bucket, and {cause}: {reason}. Change the inputs or the buckets."
             ) from None

@@ -59,12 +59,15 @@ class Trials:
     def _working_axes(self) -> tuple[InputAxes, dict[str, int], dict[str, int]]:
         """Return the view of the axes, sizes that the model runs on, and a step by which each can grow."""
         graph = self.model.graph
+        failures = []
         for start, step in _SCALES:
             for axes in guesses(graph):
                 if self._runs(axes, start, step):
                     while finer := next((a for a in parted(graph, axes) if self._runs(a, start, step)), None):
                         axes = finer
                     return axes, _distinct_sizes(axes, axes.dimensions, start, step), _steps(axes, step)
+            failures.append(self.failure)
+        self.failure = failures[0]  # Long inputs may fail for their length alone.
         views = [(axes, list(self._sample_sizes(axes))) for axes in reversed(list(guesses(graph)))]
         axes, fitting = max(views, key=lambda view: (len(view[1]), view[0].past is not None))
         if not fitting:

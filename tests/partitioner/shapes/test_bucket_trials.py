@@ -24,12 +24,13 @@ def assert_right_on_the_npu(compiled, model, inputs):
 @pytest.mark.parametrize("native", [False, True])
 @pytest.mark.parametrize(
     ("kind", "decision"),
-    [("int64", "y = ArgMax<axis = 1>(scores)"), ("bool", "y = Greater(scores, far)")],
+    [("int64", "y = ArgMax<axis = 1>(lifted)"), ("bool", "y = Greater(lifted, far)")],
 )
 def test_mixing_is_found_behind_a_decision_that_generated_inputs_do_not_change(kind, decision, native):
     model = parse(
-        f"""g (float[batch, 2, width] x) => ({kind}[?, ?, 1] y) <float far = {{9}}> {{
-            pool = GlobalAveragePool(x) scores = Add(pool, bias) {decision}
+        f"""g (float[batch, 2, width] x) => ({kind}[?, ?, 1] y) <float far = {{99}}> {{
+            pool = GlobalAveragePool(x) scores = Mul(pool, pool) lifted = Add(scores, bias)
+            {decision}
         }}""",
         bias=np.float32([[5], [0]]),
     )
@@ -166,6 +167,16 @@ def test_inputs_that_look_alike_are_tied_only_where_the_model_needs_it():
     inputs = {"a": floats(2, 6), "b": floats(2, 6), "c": floats(2, 3), "d": floats(2, 3)}
     assert_right_on_the_npu(compiled, model, inputs)
     assert compiled.plan.types["y"].shape == (2, 4, 8)
+
+
+def test_a_dimension_that_the_exporter_gave_two_names_is_padded_as_one():
+    model = parse(
+        """g (float[s1, s2] a, float[s1, s2] b, float[s3, s4] c, float[s3, s4] d) => (float[s1, s2] y) {
+            y = Sum(a, b, c, d)
+        }"""
+    )
+    compiled = partition(model, DEVICES, buckets={"s4": [8]}).compile()
+    assert_right_on_the_npu(compiled, model, {name: floats(2, 5) for name in "abcd"})
 
 
 def test_a_model_that_needs_long_inputs_is_checked_without_samples():

@@ -151,6 +151,12 @@ def test_a_call_beyond_the_largest_bucket_runs_on_the_next_device_or_is_an_error
             partition(dense(), buckets={"rows": [2, 4]}, **arguments).compile()({"x": floats(5, 4)})
 
 
+def test_a_call_beyond_the_largest_bucket_breaks_no_pin():
+    compiled = partition(dense(), DEVICES, buckets={"rows": [4]}, affinity={"m": "NPU"}).compile()
+    with pytest.raises(InputError, match="no device that the pins allow takes open shapes"):
+        compiled({"x": floats(5, 4)})
+
+
 def test_inputs_that_disagree_on_a_named_dimension_are_not_padded():
     model = parse("g (float[n] x, float[n] z) => (float[n] y) { y = Add(x, z) }")
     compiled = partition(model, DEVICES, buckets={"n": [4]}).compile()

@@ -80,6 +80,14 @@ def test_a_model_has_at_most_four_phases():
     assert [compiled.plan.affinity[f"v{at}"] for at in range(1, 7)] == ["NPU"] * 3 + ["ORT:CPU"] * 3
 
 
+def test_a_shape_that_depends_on_data_is_not_blamed_on_the_inputs():
+    model = parse("g (float[n] x) => (int64[1, ?] y) { found = NonZero(x) y = Neg(found) }")
+    devices = [NPU, partitioner.Device("Host", "ORT:CPU", ops=["NonZero"])]
+    with pytest.raises(partitioner.UnsupportedError, match="node 'y'") as caught:
+        partition(model, devices, rewrite=False).compile()({"x": floats(3)})
+    assert "Fix the shapes" not in str(caught.value)
+
+
 def test_verify_dump_and_save_cover_every_phase(fake, tmp_path):
     plan, inputs = (
         partition(detector(), [fake("F", off_by(2, "head"), static_shapes=True), "ORT:CPU"]),
