@@ -51,7 +51,7 @@ class TrialInputs:
             if name.endswith(UNSET):
                 inputs[name] = np.zeros_like(value)
             elif isinstance(value, np.ndarray) and is_float(value.dtype) and not value.any():
-                inputs[name] = random.random(value.shape).astype(value.dtype)
+                inputs[name] = np.asarray(random.random(value.shape), value.dtype)
         return inputs
 
 

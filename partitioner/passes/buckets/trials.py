@@ -94,7 +94,7 @@ class Trials:
 
     def padding(self, buckets: Mapping[str, Sequence[int]]) -> list[Trial]:
         """Return trials that pad all of these dimensions at once, while the other dimensions vary too."""
-        found = []
+        found: list[Trial] = []
         pairs = {symbol: _size_pairs(sizes, symbol == self.axes.past) for symbol, sizes in buckets.items()}
         others = [{}, *({d: size + self._steps[d]} for d, size in self._usual.items() if d not in buckets)]
         others += [{d: 1} for d in sorted(_batches(self.axes) - buckets.keys())]

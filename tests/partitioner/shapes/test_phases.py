@@ -82,7 +82,7 @@ def test_a_model_has_at_most_four_phases():
 
 def test_a_shape_that_depends_on_data_is_not_blamed_on_the_inputs():
     model = parse("g (float[n] x) => (int64[1, ?] y) { found = NonZero(x) y = Neg(found) }")
-    devices = [NPU, partitioner.Device("Host", "ORT:CPU", ops=["NonZero"])]
+    devices = [NPU, partitioner.Device("Host", "ORT:CPU", exclude_ops=["Neg"])]
     with pytest.raises(partitioner.UnsupportedError, match="node 'y'") as caught:
         partition(model, devices, rewrite=False).compile()({"x": floats(3)})
     assert "Fix the shapes" not in str(caught.value)
