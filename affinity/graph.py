@@ -131,6 +131,8 @@ class Node:
     """Tells whether the input at a position follows from weights alone."""
     constant: Callable[[int], np.ndarray | None]
     """Gives the content of the input at a position if it is a constant of at most 4 KiB, else None."""
+    only_reader: Callable[[], Node | None] = lambda: None
+    """Gives the node that reads the first output, if just one does. A runtime may fuse the two."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -290,7 +292,12 @@ class Graph:
             outputs=tuple(None if v == ABSENT else self.types[v] for v in self.writes[node]),
             is_constant=lambda at: at in read and self.constant[read[at]],
             constant=lambda at: self.small_constant(read[at]) if at in read else None,
+            only_reader=lambda: self._only_reader(self.writes[node][0]),
         )
+
+    def _only_reader(self, value: int) -> Node | None:
+        readers = () if value == ABSENT else self.readers[value]
+        return self.node(readers[0]) if len(readers) == 1 else None
 
     def reads_open_shape(self, node: int) -> bool:
         """Tell whether a node reads a value, constants aside, that is no tensor of a fully known shape."""

@@ -86,6 +86,12 @@ CASES = {
         {"p": np.int64([-1, 1])},
         {"x": np.float32([1, 2, 3, 4])},
     ),
+    "reduce_fused_by_channel": (
+        "g (float[2,8,16] x) => (float[2,8,1] z) { y = ReduceMax(x, axes) r = Relu(y) z = Add(r, bias) }",
+        18,
+        {"axes": np.int64([2]), "bias": floats(1, 8, 1, seed=1)},
+        {"x": floats(2, 8, 16)},
+    ),
     "reduce_empty": (
         "g (float[2,0] x) => (float[a,b] y) { y = ReduceMax(x, axes) }",
         18,

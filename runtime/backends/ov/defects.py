@@ -1,6 +1,33 @@
 """Lists the ONNX nodes that OpenVINO accepts and gets wrong. A test shows each on the runtime alone."""
 
 from affinity.defects import Defect
+from affinity.graph import LAYERS, Node, op_set
+
+_REDUCTIONS = op_set(
+    """GlobalAveragePool GlobalMaxPool ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax
+    ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare"""
+)
+_BY_CHANNEL = op_set("Add BatchNormalization Div Mul PRelu Sub")
+_MOST_FUSED = 8
+
+
+def _is_scaled_by_channel(reduction: Node) -> bool:
+    """Tell whether a reduction of rank 3 keeps a batch's channels, which a later constant tells apart."""
+    shape = reduction.inputs[0] and reduction.inputs[0].shape
+    axes = reduction.attributes.get("axes", reduction.constant(1))
+    if not shape or len(shape) != 3 or 1 in shape[:2] or (axes is not None and {1, -2} & {*axes}):
+        return False
+    node = reduction
+    for _ in range(_MOST_FUSED):
+        if (reader := node.only_reader()) is None or reader.op in LAYERS:
+            return False
+        node, constants = reader, [t for at, t in enumerate(reader.inputs) if t and reader.is_constant(at)]
+        if len(constants) + 1 < sum(map(bool, node.inputs)):
+            return False
+        if node.op in _BY_CHANNEL and any(set(known.shape or ()) - {1} for known in constants):
+            return True
+    return False
+
 
 ON_ANY_DEVICE = (
     Defect(
@@ -66,6 +93,13 @@ ON_ANY_DEVICE = (
 )
 
 ON_THE_CPU = (
+    Defect(
+        "reduce_fused_by_channel",
+        sorted(_REDUCTIONS),
+        "OpenVINO mixes up the channels if it fuses a constant for each into a reduction of rank 3",
+        seen_in="2026.5",
+        when=_is_scaled_by_channel,
+    ),
     Defect(
         "pad_negative",
         ["Pad"],

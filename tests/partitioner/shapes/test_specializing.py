@@ -1,7 +1,10 @@
 """A model with open dimensions is planned and compiled for the shapes that its calls bring."""
 
 import gc
+import os
 import pickle
+import subprocess
+import sys
 import threading
 import warnings
 import weakref
@@ -309,3 +312,23 @@ def test_wrong_options_are_named(arguments, words):
 def test_inputs_are_checked_before_anything_is_planned():
     with pytest.raises(InputError, match="got the shape"):
         partition(dense(), [NPU, "ORT:CPU"]).compile()(rows(2, 5))
+
+
+FORKING = """
+import os, sys, numpy, partitioner
+from tests.shape_models import NPU, dense
+compiled = partitioner.partition(dense(64), [NPU, "ORT:CPU"]).compile()
+compiled(numpy.ones((1, 64), "float32"))
+if child := os.fork():
+    os.waitpid(child, 0)
+    print(compiled(numpy.ones((2, 64), "float32"))[0].shape)
+else:
+    import weakref
+    weakref.finalize._exitfunc()  # This is what runs at a normal exit.
+    os._exit(0)"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_a_forked_child_that_ends_leaves_the_shared_weights():
+    done = subprocess.run([sys.executable, "-c", FORKING], capture_output=True, text=True, timeout=120)
+    assert done.stdout == "(2, 64)\n", done.stderr
