@@ -77,6 +77,20 @@ class ShapeRouter:
                 self.plan = self._general.plan
             return self._general
 
+    @property
+    def compiled_general(self) -> CompiledProgram | None:
+        return self._general
+
+    def kept(self) -> list[Phase]:
+        """Return the phases that are compiled now."""
+        with self._planning:
+            return [
+                each
+                for shelf in self._shelves
+                for each in list(shelf.phases.values())
+                if isinstance(each, Phase)
+            ]
+
     def programs(self) -> list[CompiledProgram]:
         """Return the programs of the latest call, or else that of the general plan if it is compiled."""
         return [phase.program for phase in self.latest] or [each for each in [self._general] if each]
@@ -187,7 +201,8 @@ class ShapeRouter:
 
     def _without_a_bucket(self, reason: NoBucket) -> None:
         if self._by_shape.deferred or self.plan.options.strict:
-            cause = "no listed device takes open shapes" if self._by_shape.deferred else "the plan is strict"
+            closed = f"no {'device that the pins allow' if self.plan.options.pins else 'listed device'}"
+            cause = f"{closed} takes open shapes" if self._by_shape.deferred else "the plan is strict"
             raise InputError(
                 f"The inputs fit no bucket, and {cause}: {reason}. Change the inputs or the buckets."
             ) from None

@@ -9,7 +9,23 @@ import typer
 
 from ...core.errors import PartitionerError
 from ...version import VERSION
-from . import adapt, bench, branches, convert, devices, dump, explain, lower, plan, program, run, verify
+from . import (
+    adapt,
+    bench,
+    branches,
+    cache,
+    compile,
+    convert,
+    devices,
+    dump,
+    explain,
+    export,
+    lower,
+    plan,
+    program,
+    run,
+    verify,
+)
 from .exits import Exit, exit_for
 from .terminal import complain, plain_output
 
@@ -18,6 +34,9 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "plan": plan.command,
     "run": run.command,
     "exec": program.command,
+    "compile": compile.command,
+    "export": export.command,
+    "cache": cache.command,
     "explain": explain.command,
     "verify": verify.command,
     "dump": dump.command,

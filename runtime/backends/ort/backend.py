@@ -5,6 +5,7 @@ import re
 import tempfile
 import uuid
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import onnxruntime as ort
 
 from ...contract import Backend, CompileOptions, Refusal, Submodel, Unavailable
 from ...messages import captured_output, plain_words, refusal_from
-from ...onnx_model import extent, external_tensors, holders, private_copy
+from ...onnx_model import embed_weights, extent, external_tensors, holders, private_copy
 from . import providers
 from .executable import DeviceExecutable, HostExecutable, OrtExecutable, widen_outputs
 from .words import reasons_in
@@ -81,22 +82,26 @@ class OrtBackend(Backend):
 
     def compile(self, submodel: Submodel, options: CompileOptions) -> OrtExecutable:
         settings = _settings(options, submodel)
-        if not options.export or not self._can_export(submodel.model):
+        if not options.export or not self._can_export(submodel.model, options):
             return self._executable(self._checked_session(submodel, settings), submodel)
         with tempfile.TemporaryDirectory(prefix="partitioner-") as folder:
             path = Path(folder, "compiled.onnx")
             settings |= self._provider.export_options(str(path))
+            if self._provider.name == providers.CPU and external_tensors(submodel.model):
+                # The CPU's blob would only refer to external weights.
+                submodel = replace(submodel, model=embed_weights(private_copy(submodel.model)))
             session = self._checked_session(submodel, settings)
             return self._executable(session, submodel, path.read_bytes() if path.exists() else None)
 
-    def _can_export(self, model: onnx.ModelProto) -> bool:
-        """The CPU's blob would only refer to external weights. That of another provider holds them."""
+    def _can_export(self, model: onnx.ModelProto, options: CompileOptions) -> bool:
+        """Tell whether a blob can hold the external weights, and would not keep shapes from sharing them."""
         sizes = [extent(tensor)[2] for tensor in external_tensors(model)]
-        return not sizes or (self._provider.name != providers.CPU and sum(sizes) <= _MOST_EXPORTED_BYTES)
+        shared = options.shares_weights and self._provider.name == providers.CPU
+        return not sizes or (not shared and sum(sizes) <= _MOST_EXPORTED_BYTES)
 
     def restore(self, blob: bytes, ports: Submodel, options: CompileOptions) -> OrtExecutable:
         settings = {**_settings(options, ports), "graph_optimization_level": _LEVELS.ORT_DISABLE_ALL}
-        session = self._session_or_refusal(onnx.ModelProto.FromString(blob), settings)
+        session = self._session_or_refusal(bytes(blob), settings)
         return self._executable(session, ports)
 
     def may_fold(self, op: str) -> bool:
@@ -153,7 +158,9 @@ class OrtBackend(Backend):
             except Refusal as second:
                 raise (refusal if refusal.nodes else second) from refusal.__cause__
 
-    def _session_or_refusal(self, model: onnx.ModelProto, settings: dict[str, Any]) -> ort.InferenceSession:
+    def _session_or_refusal(
+        self, model: onnx.ModelProto | bytes, settings: dict[str, Any]
+    ) -> ort.InferenceSession:
         try:
             session = self._session(model, {**settings, **self._provider.options})
         except Exception as error:
@@ -186,7 +193,7 @@ class OrtBackend(Backend):
             for node in part.get_nodes()
         ]
 
-    def _session(self, model: onnx.ModelProto, settings: dict[str, Any]) -> ort.InferenceSession:
+    def _session(self, model: onnx.ModelProto | bytes, settings: dict[str, Any]) -> ort.InferenceSession:
         options, own = ort.SessionOptions(), {}
         options.log_severity_level = _SILENT
         if self._provider.name != providers.CPU:
@@ -256,7 +263,9 @@ def _are_original(refusal: _LeftToCpu, model: onnx.ModelProto, by_op_alone: bool
     )
 
 
-def _top_level_names(model: onnx.ModelProto) -> dict[str, str]:
+def _top_level_names(model: onnx.ModelProto | bytes) -> dict[str, str]:
+    if isinstance(model, bytes):  # A blob has none of the user's nodes.
+        return {}
     return {node.name: top.name for node, top in holders(model.graph) if node.name}
 
 
@@ -269,8 +278,10 @@ def _like(default: Any, value: Any) -> Any:
     return getattr(type(default), value.rpartition(".")[2])
 
 
-def _serialised(model: onnx.ModelProto, options: ort.SessionOptions) -> bytes:
+def _serialised(model: onnx.ModelProto | bytes, options: ort.SessionOptions) -> bytes:
     """Serialise a model. ONNX Runtime maps external weights itself, but needs paths under one folder."""
+    if isinstance(model, bytes):
+        return model
     if external_tensors(model):
         model = private_copy(model)
         places = [
