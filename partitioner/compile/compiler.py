@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
@@ -13,6 +12,7 @@ from weakref import WeakValueDictionary
 
 from runtime import CompileOptions, Executable, Refusal, Submodel
 from runtime.contract import Exportable
+from runtime.executor.pool import Pool
 from runtime.executor.program import Program
 from runtime.executor.schedule import Schedule, Step
 
@@ -175,7 +175,7 @@ class Compiler:
             self._backends.of(target)  # Report a missing device before any work is done.
         weights = plan.graph.constant_bytes + sum(plan.graph.nested_bytes.values())
         workers = min(8, os.cpu_count() or 1) if weights <= _SIDE_BY_SIDE_UP_TO else 1
-        with ThreadPoolExecutor(workers) as shared, ThreadPoolExecutor(1) as single:
+        with Pool(workers) as shared, Pool(1) as single:
             pending = [
                 (shared if workers == 1 or target.capabilities.kind == "CPU" else single).submit(
                     self._compile, job
