@@ -5,6 +5,7 @@
 
 import contextlib
 import functools
+import importlib
 import io
 import shlex
 import shutil
@@ -42,6 +43,8 @@ def supply(code, request, monkeypatch):
     """Write the files that a page's code takes for granted, and return the variables that it does."""
     if "ORT:QNN" in code:
         request.getfixturevalue("qnn")
+    if "import torch" in code:
+        importlib.import_module("tests.torch_models")  # It skips the test if torch is absent.
     if "silero_vad.onnx" in code:
         shutil.copy(model_path("silero"), "silero_vad.onnx")
     if "hf_hub_download" in code:

@@ -49,3 +49,11 @@ use_software_adapter() {
         export VK_ICD_FILENAMES=$driver ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1
     fi
 }
+
+# Installs the extra 'torch' with a build for the CPU. On Linux, the usual build brings gigabytes of CUDA.
+torch_advice="torch's build for the CPU: name PyTorch's index of such builds in PIP_EXTRA_INDEX_URL"
+install_torch() {
+    local build=
+    [ "$(uname)" != Linux ] || build=+cpu
+    pip_install torch --no-compile "torch==2.13.0$build" -e '.[torch]'
+}

@@ -13,8 +13,8 @@ from affinity.rules import Rule
 from ..core.problem import Problem
 from ..devices import Backends, DeviceList, resolve_devices
 from ..driver import Driver, read_model
-from ..model.formats import format_of
-from ..model.signature import Samples, checked_samples, listed_samples
+from ..model.formats import format_of, is_from_torch
+from ..model.signature import checked_samples, listed_samples
 from ..report.auto_dump import watching
 from .arguments import checked_options, configured, mapping
 from .plan import Plan
@@ -32,7 +32,7 @@ def partition(
     objective: str = "priority",
     precision: Mapping[str, str] | None = None,
     tolerance: float | None = None,
-    samples: Samples | None = None,
+    samples: Any = None,
     memory: Mapping[str, int | str] | None = None,
     strict: bool = False,
     cache_dir: str | os.PathLike[str] | None = None,
@@ -48,7 +48,8 @@ def partition(
     """Decide which node of `model` runs where, and cut it into subgraphs. `model` is not changed.
 
     Args:
-        model: A path (`.onnx`, `.xml`), bytes, an `onnx.ModelProto` or an `openvino.Model`.
+        model: A path (`.onnx`, `.xml`), bytes, an `onnx.ModelProto`, an `openvino.Model`, a
+            `torch.export.ExportedProgram`, or a `torch.nn.Module` with `samples`.
         devices: By priority: names, `Device` objects or paths of profiles.
         affinity: Pins, from a node's name, a glob or `op:Type` to a device.
         shapes: Fixes the shapes of inputs, or the sizes of named dimensions.
@@ -57,7 +58,8 @@ def partition(
         objective: `priority`, `latency` or `throughput`.
         precision: `fp16` or `bf16`, by device.
         tolerance: The error to stay within on `samples`.
-        samples: Typical inputs, to measure errors, ranges and times on.
+        samples: Typical inputs, to measure errors, ranges and times on. A module is exported on them, and
+            the dimensions in which they differ stay open.
         memory: Budgets by device, such as `6 GiB`.
         strict: Raise if a device is missing, or if a node that it claimed fails to compile.
         cache_dir: Keeps support answers, the plan and compiled blobs.
@@ -77,8 +79,13 @@ def partition(
         options = replace(options, shapes=by_shape)
         shapes = mapping("shapes", shapes, "{'input': [1, 576]}")
         constants = mapping("constants", constants, "{'sr': 16000}")
-        targets, missing = resolve_devices(devices, format_of(model), strict=strict, backends=driver.backends)
+        model_format = "onnx" if is_from_torch(model) else format_of(model)
+        targets, missing = resolve_devices(devices, model_format, strict=strict, backends=driver.backends)
         targets = configured(targets, missing, precision, memory)
+        if is_from_torch(model):
+            from .pytorch.reading import read_torch
+
+            model, samples = read_torch(model, samples, keeper=driver)
         read = read_model(model, shapes, constants, sorted({t.precision for t in targets if t.precision}))
         given = checked_samples(read, listed_samples(samples), ignored=constants)
         watch.plan = plan = driver.plan(Problem(read, targets, options, missing), given)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import copy
 import io
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -209,7 +210,8 @@ class CompiledPlan:
     def __call__(self, inputs: Any = None) -> Result:
         """Run once. `inputs` is a dict by name, a list by position, or the array of the only input."""
         session = self._session
-        return Result(self._positions, session.run(session.signature.values(inputs), self._state))
+        outputs = session.run(session.signature.values(inputs), self._state)
+        return Result(self._positions, outputs, session.signature.wants_tensors(inputs))
 
     def map(self, inputs: Iterable[Any], in_flight: int | None = None) -> Iterator[Result]:
         """Yield a result for each item of `inputs`, in order, with each device working on another item.
@@ -221,8 +223,14 @@ class CompiledPlan:
             raise OptionError(f"in_flight is {in_flight!r}. Give a whole number, 1 or more.")
         if isinstance(inputs, Mapping):
             raise OptionError("map takes many inputs, and got one dict. Put it in a list.")
-        items = map(self._session.signature.values, inputs)
-        return (Result(self._positions, each) for each in self._session.map(items, self._state, in_flight))
+        signature, tensors = self._session.signature, deque[bool]()
+
+        def checked(item: Any) -> list[Any]:
+            tensors.append(signature.wants_tensors(item))
+            return signature.values(item)
+
+        outputs = self._session.map(map(checked, inputs), self._state, in_flight)
+        return (Result(self._positions, each, tensors.popleft()) for each in outputs)
 
     def reset_state(self) -> None:
         """Give the variables of a stateful model their initial values."""

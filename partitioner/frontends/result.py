@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ..model.torch_tensors import as_tensor
 from ..plumbing.text import listing, suggest
 
 
@@ -11,8 +12,8 @@ class Result(Mapping[Any, Any]):
 
     __slots__ = ("_positions", "_values")
 
-    def __init__(self, positions: Mapping[str, int], values: Sequence[Any]) -> None:
-        self._positions, self._values = positions, values
+    def __init__(self, positions: Mapping[str, int], values: Sequence[Any], tensors: bool = False) -> None:
+        self._positions, self._values = positions, [as_tensor(each) for each in values] if tensors else values
 
     def __getitem__(self, key: Any) -> Any:
         if not isinstance(key, str):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,12 @@ if TYPE_CHECKING:
     from .stored import Storage
 
 
+def is_from_torch(model: Any) -> bool:
+    """Tell whether this is a `torch.nn.Module` or an `ExportedProgram`, without importing torch."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(model, torch.nn.Module | torch.export.ExportedProgram)
+
+
 def format_of(model: Any) -> str:
     """Return the format of a model: `onnx` or `openvino`."""
     if isinstance(model, str | os.PathLike):
@@ -27,6 +34,11 @@ def format_of(model: Any) -> str:
         return "openvino"
     if isinstance(model, bytes | bytearray | memoryview) or kind.__name__ == "ModelProto":
         return "onnx"
+    if is_from_torch(model):
+        raise ModelError(
+            f"A {kind.__name__} is a PyTorch model, which only partition() takes. "
+            "Export it with torch.onnx.export, and pass the file."
+        )
     raise ModelError(
         f"A {kind.__name__} is no model. Pass a path, bytes, an onnx.ModelProto or an openvino.Model."
     )

@@ -14,6 +14,7 @@ from ..core.errors import InputError
 from ..core.model import Model
 from ..plumbing.text import listing, suggest
 from .fixed_inputs import fixed_value
+from .torch_tensors import FROM_TORCH, input_array, is_tensor
 
 Sample = Mapping[str, Any]
 Samples = Sample | Iterable[Sample]
@@ -28,6 +29,7 @@ class Signature:
         self.types = {graph.value_names[value]: graph.types[value] for value in shown}
         self._defaults = {graph.value_names[v]: model.constant(v) for v in shown if model.has_default(v)}
         self._quick = [(name, _dtype(known), known.shape) for name, known in self.types.items()]
+        self._from_torch = model.name.startswith(FROM_TORCH)
 
     def values(self, inputs: Any) -> list[Any]:
         """Check inputs and return them in order, from a dict by name, a list, or the only input's array."""
@@ -40,6 +42,13 @@ class Signature:
                 value = _checked(name, self.types[name], value)
             found.append(value)
         return found
+
+    def wants_tensors(self, inputs: Any) -> bool:
+        """Tell whether a call's outputs are to be tensors: the model is from torch, and so is an input."""
+        if not self._from_torch:
+            return False
+        given = inputs.values() if isinstance(inputs, Mapping) else inputs
+        return any(map(is_tensor, given)) if isinstance(inputs, Mapping | list | tuple) else is_tensor(inputs)
 
     def _named(self, inputs: Any) -> Mapping[str, Any]:
         needed = [name for name in self.types if name not in self._defaults]
@@ -84,11 +93,12 @@ def _checked(name: str, known: ValueType, value: Any) -> Any:
         return list(value) if isinstance(value, tuple) else value
     if not hasattr(value, "__array__"):
         return fixed_value(name, known, value)
-    array = np.asarray(value)
+    array = input_array(name, value) if is_tensor(value) else np.asarray(value)
     if known.dtype == "string" and array.dtype.kind in "UT":
         array = array.astype(object)
     if array.dtype != _dtype(known):
-        raise InputError(f"Input {name!r} is {known}, and got {array.dtype}. Convert it with astype().")
+        method = "to" if is_tensor(value) else "astype"
+        raise InputError(f"Input {name!r} is {known}, and got {array.dtype}. Convert it with {method}().")
     if not _fits(known.shape, array.shape):
         raise InputError(f"Input {name!r} is {known}, and got the shape {list(array.shape)}. Reshape it.")
     return array
@@ -98,7 +108,7 @@ def listed_samples(samples: Samples | None) -> list[Any]:
     """Return the samples as a list. One dict of inputs, or one array, stands for a list of one."""
     if samples is None:
         return []
-    if isinstance(samples, Mapping | np.ndarray):
+    if isinstance(samples, Mapping | np.ndarray) or is_tensor(samples):
         return [samples]
     if isinstance(samples, str | bytes) or not isinstance(samples, Iterable):
         raise InputError(f"samples must be a list of inputs, each a dict by name, not {samples!r:.60}.")
