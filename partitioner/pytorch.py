@@ -31,7 +31,7 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    """Compile one graph for `torch.compile`. `options` are the arguments of `partition`, and `check_weights`."""
+    """Compile one graph of dynamo's. `options` are the arguments of `partition`, and `check_weights`."""
     check_options(options, mode, partition)
     graph = _graphs[next(_numbers)] = CompiledGraph(module, options or {}, partition)
     return graph
@@ -40,7 +40,7 @@ def backend(
 def plans(model: torch.nn.Module | None = None) -> list[Plan]:
     """Return the plans that calls of a compiled module have made so far, oldest graph first.
 
-    There is one for each graph that dynamo captured. Without `model`, return those of all modules and functions.
+    There is one for each graph that dynamo captured. Without `model`, return all that exist.
     """
     graphs = list(_graphs.values())
     if model is None:

@@ -1,6 +1,6 @@
 """Checks the PyTorch front against eager, on Hugging Face models and on a model over 2 GiB.
 
-Prints the tables of docs/pytorch.md. The exit status is 1 if an error is over 1e-4, or if a device got nothing.
+Prints the tables of docs/pytorch.md. It fails if an error is over 1e-4, or if a device got no node.
 """
 
 import argparse

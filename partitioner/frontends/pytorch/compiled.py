@@ -105,7 +105,7 @@ class CompiledGraph:
             elif (stamps := self._stamps(use.stamps, inputs)) != use.stamps:
                 self._renew(use, stamps)
             for export in use.exports:
-                if export.conditions.hold([inputs[at] for at in export.layout.inputs]):
+                if not export.conditions.broken_by([inputs[at] for at in export.layout.inputs]):
                     return export
             if use.exports:
                 warn("A graph is exported again, since its export was right only for other sizes.")
@@ -118,11 +118,11 @@ class CompiledGraph:
     def _renew(self, use: Use, stamps: dict[int, Hashable]) -> None:
         """Drop the plans whose weights have changed. Buffers and floats that change alone become inputs."""
         changed = [at for at, stamp in stamps.items() if stamp != use.stamps[at]]
-        if set(changed).isdisjoint(self._graph.parameters):
+        if self._graph.settings.isdisjoint(changed):
             stamps = {at: stamp for at, stamp in stamps.items() if at not in changed}
         elif use.exports:
             names = listing([self._graph.names[at] for at in changed], 3)
-            warn(f"The weights {names} have changed, so their graph is exported and planned again.")
+            warn(f"A graph is exported and planned again, since its weights have changed: {names}.")
         use.stamps, use.exports = stamps, []
 
     def _export(self, use: Use, inputs: Sequence[Any], module: torch.nn.Module | None) -> _Export:
@@ -165,6 +165,6 @@ class CompiledGraph:
                     )
                 ):
                     raise InputError(
-                        f"The model writes to {names[at]!r}, which shares memory with {names[other]!r}, and a "
-                        "plan cannot see that. Pass a clone of one of them."
+                        f"The model writes to {names[at]!r}, which shares memory with {names[other]!r}, "
+                        "and a plan cannot see that. Pass a clone of one of them."
                     )

@@ -13,6 +13,8 @@ from torch.utils import _pytree as pytree
 from ...core.errors import ModelError
 from .names import dotted, unique
 
+_ARITHMETIC = {getattr(operator, form + op) for op in ("add", "sub", "mul", "truediv") for form in ("", "i")}
+
 
 def example(node: Node) -> Any:
     """Return the fake tensor or the symbol that stood for a node's value while dynamo traced."""
@@ -37,8 +39,10 @@ class CapturedGraph:
         self.tensors = [at for at, node in enumerate(self.inputs) if torch.is_tensor(example(node))]
         fixed = [at for at in self.tensors if all(type(n) is int for n in example(self.inputs[at]).shape)]
         self.parameters = [at for at in fixed if isinstance(example(self.inputs[at]), torch.nn.Parameter)]
-        self.numbers = [at for at in fixed if type(sources[at]).__name__ == "FloatTensorSource"]
+        self.numbers = [at for at in fixed if _is_number(self.inputs[at])]
         """The Python floats, which dynamo passes as tensors."""
+        self.settings = {*self.parameters, *(at for at in self.numbers if not _is_operand(self.inputs[at]))}
+        """The inputs that must stay constant: parameters, and floats such as a norm's epsilon."""
         marks = [node.meta.get("tensor_dict", {}) for node in self.inputs]
         held = [at for at in fixed if marks[at].get("_dynamo_static_input_type")]
         self.constants = sorted({*self.parameters, *self.numbers, *held})
@@ -85,6 +89,17 @@ class CapturedGraph:
         for node, step in self._steps.items():
             values[node] = step(values)
         return torch.fx.node.map_arg(self._outputs, values.__getitem__)
+
+
+def _is_number(node: Node) -> bool:
+    like = example(node)
+    return like.dtype is torch.double and like.ndim == 0 and all(user.target == "item" for user in node.users)
+
+
+def _is_operand(number: Node) -> bool:
+    """Tell whether a float only meets tensors in arithmetic, where ONNX takes it as an input."""
+    readers = (reader for item in number.users for reader in item.users)
+    return all(reader.target in _ARITHMETIC and torch.is_tensor(example(reader)) for reader in readers)
 
 
 def _memory(node: Node) -> set[int]:

@@ -40,7 +40,7 @@ class NodeNames:
         names = unique(joined(node.meta[MODULE], node.op_type) for node in nodes)
         for node, name in zip(nodes, names, strict=True):
             node.name = name
-            node.metadata_props.clear()  # It holds stack traces, with paths that would enter the cache's keys.
+            node.metadata_props.clear()  # The paths in its stack traces would enter the cache's keys.
 
     def _inherited(self, node: ir.Node, kept: Container[str | None]) -> str:
         """Return the module of a node that the optimiser made.

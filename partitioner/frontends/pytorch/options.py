@@ -58,7 +58,7 @@ def options_for(options: Mapping[str, Any], model: ir.Model, modules: Collection
 
 
 def _pins(pins: Mapping[str, Any], model: ir.Model, modules: Collection[str]) -> dict[str, Any]:
-    """Return the pins that match a node of this graph. Any other has to be one that a later graph may match."""
+    """Return the pins that match a node of this graph. The others must be able to match a later graph."""
     patterns, nodes = Patterns(pins), list(model.graph.all_nodes())
     live = {pattern for node in nodes for pattern in patterns.matching(str(node.name), node.op_type)}
     for pattern in pins:

@@ -10,6 +10,7 @@ from torch.utils import _pytree as pytree
 
 from .graph import CapturedGraph, example
 from .names import MODULE, dotted, joined
+from .substitutes import SUBSTITUTES
 
 
 class Layout:
@@ -108,14 +109,13 @@ class _Runner(torch.fx.Interpreter):
         self._numbers, self._path, self.extra_traceback = numbers, path, False
 
     def run_node(self, node: Node) -> Any:
-        if node.target is torch._C._set_grad_enabled:
-            return None
         if node.target == "item" and node.args[0] in self._numbers:
             return self._numbers[node.args[0]]
         with torch.fx.traceback.annotate({MODULE: self._module_of(node)}):
             if node.op not in ("call_function", "call_method"):
                 return super().run_node(node)
-            return getattr(self, node.op)(node.target, *self.fetch_args_kwargs_from_env(node))
+            target = SUBSTITUTES.get(node.target, node.target)
+            return getattr(self, node.op)(target, *self.fetch_args_kwargs_from_env(node))
 
     def _module_of(self, node: Node) -> str:
         stack = list(node.meta.get("nn_module_stack", {}).values())

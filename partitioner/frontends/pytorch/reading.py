@@ -41,7 +41,7 @@ def read_torch(model: Any, samples: Any, keeper: Any) -> tuple[Path, list[dict[s
         names = [each.name for each in inputs if not isinstance(each, ConstantArgument)]
         given = [_by_input(program, call, inputs, names) for call in calls]
         if program is not model:
-            _check_sizes(label, Conditions(translated.exported_program), names, given)
+            _check_sizes(model, translated.exported_program, names, calls)
         file = write(translated, label, names, _output_names(program))
     file.keep_for(keeper)
     arrays = [
@@ -145,18 +145,41 @@ def _by_input(
 
 
 def _check_sizes(
-    label: str, conditions: Conditions, names: Sequence[str], samples: Sequence[Mapping[str, Any]]
+    module: torch.nn.Module,
+    program: torch.export.ExportedProgram,
+    names: Sequence[str],
+    calls: Sequence[Call],
 ) -> None:
-    limits = " and ".join(conditions.limits(names)[:6])
-    for number, sample in enumerate(samples):
-        if not conditions.hold(list(sample.values())):
+    """Raise if the export is wrong for the sizes of a sample, and warn if it may be for other sizes."""
+    label, conditions = type(module).__name__, Conditions(program)
+    limits = conditions.limits(names)
+    for number, call in enumerate(calls):
+        broken = conditions.broken_by(list(filter(torch.is_tensor, pytree.tree_leaves(call))))
+        if broken and not _agree(module, program, call):
             raise ModelError(
-                f"{label} takes another path for the sizes of sample {number} than for the largest sample"
-                f"{f', which needs {limits}' if limits else ''}. Make a plan for each, or use torch.compile "
-                "with backend='partitioner'."
+                f"{label} takes another path for the sizes of sample {number} than for the largest sample, "
+                f"which has {conditions.describe(broken[0], names)}. Make a plan for each, or use "
+                "torch.compile with backend='partitioner'."
             )
+        limits = [each for each in limits if each not in broken]
     if limits:
-        warn(f"The export of {label} is right only for sizes with {limits}. Calls are not checked for that.")
+        shown = listing([conditions.describe(each, names) for each in limits])
+        warn(
+            f"The export of {label} assumes {shown}. "
+            "Calls with other sizes may be wrong, and are not checked."
+        )
+
+
+def _agree(module: torch.nn.Module, program: torch.export.ExportedProgram, call: Call) -> bool:
+    """Tell whether a program gives the module's result. Many of its conditions only concern strides."""
+    expected = _stand_in(module, {})(*call[0], **call[1])
+    try:
+        got = program.module(check_guards=False)(*call[0], **call[1])
+        tensors = (list(filter(torch.is_tensor, pytree.tree_leaves(each))) for each in (got, expected))
+        torch.testing.assert_close(*tensors, rtol=1e-4, atol=1e-4, equal_nan=True)
+    except (AssertionError, RuntimeError):
+        return False
+    return True
 
 
 def _output_names(program: torch.export.ExportedProgram) -> list[str]:

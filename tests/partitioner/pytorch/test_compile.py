@@ -8,6 +8,7 @@ from partitioner import InputError, OptionError, PartitionerWarning, PinError, R
 from tests.torch_models import NPU, Net, close, nodes_on, torch
 
 # isort: split
+from partitioner.frontends.pytorch.substitutes import SUBSTITUTES
 from partitioner.pytorch import plans
 
 pytestmark = pytest.mark.filterwarnings("error::partitioner.PartitionerWarning")
@@ -62,7 +63,7 @@ def test_changed_weights_are_noticed(check_weights):
     close(fast(x), model(x))
     assert list(plans(fast)[0].placements) == ["0.Gemm"]
     (model[0].weight.data if check_weights else model[0].weight)[1, 2] += 1
-    with pytest.warns(PartitionerWarning, match=r"weights '0\.weight' have changed"):
+    with pytest.warns(PartitionerWarning, match=r"weights have changed: '0\.weight'"):
         close(fast(x), model(x))
 
 
@@ -145,3 +146,34 @@ def test_a_pin_that_names_no_module_and_autocast_are_refused():
         compiled(Net(), affinity={"encoder.layer.1": "ORT:CPU"})(torch.ones(1, 4))
     with torch.autocast("cpu"), pytest.raises(OptionError, match="autocast"):
         compiled(Net())(torch.ones(1, 4))
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+@pytest.mark.parametrize("mask", [None, "src_key_padding_mask", "src_mask"])
+def test_the_substitutes_for_fused_attention_agree_with_its_kernels(norm_first, mask, monkeypatch):
+    activation = "gelu" if norm_first else "relu"
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, 0, activation, batch_first=True, norm_first=norm_first)
+    for parameter in layer.eval().parameters():
+        parameter.uniform_(-1, 1)
+    x, hidden, called = torch.randn(3, 3, 8), torch.ones(3, 3).triu(1).bool(), []
+
+    def run():
+        masks = {"attn_mask" if mask == "src_mask" else "key_padding_mask": hidden if mask else None}
+        attended = layer.self_attn(x, x, x, average_attn_weights=norm_first, **masks)
+        return layer(x, **{mask: hidden} if mask else {}), attended
+
+    expected = run()
+    for name in ("_native_multi_head_attention", "_transformer_encoder_layer_fwd"):
+        plain = SUBSTITUTES[getattr(torch, name)]
+        monkeypatch.setattr(torch, name, lambda *given, plain=plain: called.append(plain) or plain(*given))
+    close(run(), expected)
+    assert len(called) == 2
+
+
+def test_an_export_that_holds_only_for_some_sizes_is_not_used_for_others():
+    pool = torch.nn.AdaptiveAvgPool2d(2)
+    fast, (small, large) = compiled(pool, dynamic=True), (torch.randn(1, 1, n, n) for n in (4, 6))
+    close(fast(small), pool(small))
+    with pytest.warns(PartitionerWarning, match="right only for other sizes"):
+        close(fast(large), pool(large))
+    close(fast(small), pool(small))

@@ -121,13 +121,13 @@ def test_an_exported_program_keeps_its_open_dimensions_and_is_not_changed():
 
 class BySize(torch.nn.Module):
     def forward(self, x):
-        return x + 1 if len(x.shape) and x.shape[0] > 4 else x - 1
+        return x + 1 if x.shape[0] > 4 else x - 1
 
 
 def test_a_path_that_depends_on_a_size_is_reported():
     with pytest.raises(ModelError, match="another path for the sizes of sample 0"):
         partitioner.partition(BySize(), samples=[torch.ones(2), torch.ones(6)])
-    with pytest.warns(PartitionerWarning, match="only for sizes with .*x:0 <= 4"):
+    with pytest.warns(PartitionerWarning, match="assumes .*x:0 <= 4"):
         partitioner.partition(BySize(), samples=[torch.ones(2), torch.ones(3)])
 
 
