@@ -33,7 +33,6 @@ def images(batch: int) -> dict[str, torch.Tensor]:
 
 MODELS = {
     "minilm": ("sentence-transformers/all-MiniLM-L6-v2", "AutoModel", tokens, "encoder.layer.3.*"),
-    "distilbert": ("distilbert/distilbert-base-uncased", "AutoModel", tokens, "transformer.layer.3.*"),
     "resnet": ("microsoft/resnet-50", "AutoModelForImageClassification", images, "resnet.encoder.stages.2.*"),
     "vit": ("google/vit-base-patch16-224", "AutoModelForImageClassification", images, "vit.*layer*.3.*"),
 }
