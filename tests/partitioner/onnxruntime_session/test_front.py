@@ -47,7 +47,8 @@ def test_providers_may_be_devices_and_end_with_the_cpu():
     assert_right(session)
     session = opened(None, [("ORT:CPU", {"intra_op_num_threads": 1})])
     assert options_of(session) == {"ORT:CPU": {"intra_op_num_threads": "1"}}
-    assert layout(opened(None, ort.get_available_providers()[-2:]).plan) == ["ORT:CPU"]
+    built_in = ["AzureExecutionProvider", "CPUExecutionProvider"]
+    assert layout(opened(None, built_in).plan) == ["ORT:CPU"]
 
 
 @pytest.mark.webgpu
