@@ -58,6 +58,11 @@ class ValueType:
         return self.kind == "tensor" and self.shape is not None and all(type(d) is int for d in self.shape)
 
     @property
+    def open(self) -> bool:
+        """Whether this is a tensor whose rank or some dimension is unknown."""
+        return self.kind == "tensor" and not self.static
+
+    @property
     def nbytes(self) -> int:
         """The size in bytes. Each unknown dimension counts as 1."""
         elements = math.prod(d for d in self.shape or () if isinstance(d, int))

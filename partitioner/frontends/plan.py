@@ -107,10 +107,11 @@ class Plan(PlanData):
 
         Inputs that are left out are generated. The culprit is written to `folder` as a model with its inputs.
         """
-        from ..report.by_shape import verify_by_shape
         from ..report.verification import verify
 
         if (general := self._general).problem.by_shape:
+            from ..report.by_shape import verify_by_shape
+
             return verify_by_shape(general, self._driver, self._like_the_call(inputs), tolerance, folder)
         return verify(self, self._driver.context(), inputs, tolerance, folder)
 
@@ -123,7 +124,7 @@ class Plan(PlanData):
         from ..report.dump import dump
 
         if inputs is not None and self._general.problem.by_shape:
-            return dump_by_shape(self._general, self._driver, folder, self._like_the_call(inputs))
+            return dump_by_shape(self._general, self._driver, folder, inputs)
         if self._call:
             return dump_phases([(phase, None) for phase in self._call.phases], self._driver, folder)
         return dump(self, self._driver, folder, inputs)

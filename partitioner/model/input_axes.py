@@ -40,7 +40,7 @@ class InputAxes:
 def open_inputs(graph: Graph) -> dict[str, ValueType]:
     """Return the tensor inputs, variables included, whose shapes are not fully known."""
     known = ((graph.value_names[value], graph.types[value]) for value in graph.inputs)
-    return {name: kind for name, kind in known if kind.kind == "tensor" and not kind.static}
+    return {name: kind for name, kind in known if kind.open}
 
 
 def by_name(graph: Graph) -> InputAxes:

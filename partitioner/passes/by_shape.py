@@ -106,7 +106,7 @@ def _kept_off(problem: Problem) -> tuple[list[str], list[int]]:
 
 def _is_open(graph: Graph, node: int) -> bool:
     values = (v for v in (*graph.reads[node], *graph.writes[node]) if v != ABSENT)
-    return any(graph.types[v].kind == "tensor" and not graph.types[v].static for v in values)
+    return any(graph.types[v].open for v in values)
 
 
 def _with_placeholders(problem: Problem) -> Problem:

@@ -62,13 +62,7 @@ def counting_nodes(graph: Graph) -> set[int]:
 
 
 def _reads_open_tensor(graph: Graph, node: int) -> bool:
-    return any(
-        v != ABSENT
-        and not graph.constant[v]
-        and graph.types[v].kind == "tensor"
-        and not graph.types[v].static
-        for v in graph.reads[node]
-    )
+    return any(v != ABSENT and not graph.constant[v] and graph.types[v].open for v in graph.reads[node])
 
 
 def _holds_sizes(graph: Graph, value: int) -> bool:

@@ -47,7 +47,7 @@ class Rest:
 
     def __post_init__(self) -> None:
         types = (self.model.graph.types[value] for value in self.model.graph.inputs)
-        opened = tuple(at for at, known in enumerate(types) if known.kind == "tensor" and not known.static)
+        opened = tuple(at for at, known in enumerate(types) if known.open)
         object.__setattr__(self, "opened", opened)
 
     def key(self, values: Sequence[Any]) -> tuple[Hashable, ...]:

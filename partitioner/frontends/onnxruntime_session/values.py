@@ -1,12 +1,12 @@
 """Converts between arrays and ONNX Runtime's native `OrtValue`s."""
 
-import ctypes
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime as ort
 
+from runtime.backends.ort.executable import memory_of
 from runtime.tensors import is_narrow, pack, unpack
 
 from ...model.onnx.types import dtype_name
@@ -21,7 +21,7 @@ def is_numeric(value: Any) -> bool:
 def to_array(value: Any) -> np.ndarray:
     """Return the content of a native tensor of numbers. It may share the tensor's memory."""
     dtype = str(dtype_name(value.element_type()))
-    return unpack(_memory(value), dtype, tuple(value.shape())) if is_narrow(dtype) else value.numpy()
+    return unpack(memory_of(value), dtype, tuple(value.shape())) if is_narrow(dtype) else value.numpy()
 
 
 def to_value(name: str, array: Any) -> Any:
@@ -33,7 +33,7 @@ def to_value(name: str, array: Any) -> Any:
         )
     element_type = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
     value = ort.OrtValue.ortvalue_from_shape_and_type(array.shape, element_type)._get_c_value()
-    _memory(value)[:] = pack(array)
+    memory_of(value)[:] = pack(array)
     return value
 
 
@@ -44,9 +44,3 @@ def require_host(what: str, device: Any) -> None:
             f"{what} is in an accelerator's memory, and a plan takes and gives its values on the host. "
             "Use the device 'cpu'."
         )
-
-
-def _memory(value: Any) -> np.ndarray:
-    if not (size := value.tensor_size_in_bytes()):
-        return np.empty(0, np.uint8)
-    return np.frombuffer((ctypes.c_uint8 * size).from_address(value.data_ptr()), np.uint8)

@@ -18,8 +18,9 @@ def chained(whole: OnnxModel, pieces: Iterable[ModelProto]) -> ModelProto:
     they clash, and a weight that several pieces hold is stored once.
     """
     model, versions = frame_of(whole), opsets(whole.proto)
-    graph, values, nodes = model.graph, Names.of_values(whole.proto.graph), Names(set())
+    graph, values, nodes = model.graph, Names.of_values(whole.proto.graph), Names()
     del graph.value_info[:]
+    outputs = set(whole.graph.names_of(whole.graph.outputs))
     weights: dict[str, TensorProto] = {}
     written: set[str] = set()
     for piece in pieces:
@@ -41,9 +42,7 @@ def chained(whole: OnnxModel, pieces: Iterable[ModelProto]) -> ModelProto:
             graph.node.append(node)
         domains = {node.domain for node in all_nodes(own.node)}
         versions = {domain: v for domain, v in opsets(piece).items() if domain in domains} | versions
-        graph.value_info.extend(
-            v for v in own.output if v.name not in whole.graph.names_of(whole.graph.outputs)
-        )
+        graph.value_info.extend(v for v in own.output if v.name not in outputs)
     del model.opset_import[:]
     model.opset_import.extend(helper.make_opsetid(*each) for each in versions.items())
     return model

@@ -39,7 +39,7 @@ def save_model(model: ModelProto, path: str | os.PathLike[str], in_one_file: boo
         with temporary_weights.open("wb") as file:
             for tensor in all_tensors(copy):
                 if is_external(tensor) or len(tensor.raw_data) > SMALL_BYTES:
-                    offset = file.seek(-file.tell() % _PAGE, os.SEEK_CUR)  # Aligned, so it can be mapped.
+                    offset = seek_next_page(file)
                     write_weight(tensor, file)
                     set_extent(tensor, weights.name, offset, file.tell() - offset)
         temporary.write_bytes(copy.SerializeToString())
@@ -51,12 +51,30 @@ def with_weights_in(model: ModelProto, path: Path) -> ModelProto:
     copy = private_copy(model)
     with path.open("wb") as file:
         for tensor in copy.graph.initializer:
-            embedded = not is_external(tensor) and tensor.data_type != TensorProto.STRING
-            if embedded and tensor_type(tensor).nbytes > SMALL_BYTES:
-                data = tensor.raw_data or numpy_helper.from_array(numpy_helper.to_array(tensor)).raw_data
+            if is_large(tensor) and not is_external(tensor):
+                data = as_raw(tensor).raw_data
                 tensor.CopyFrom(TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims))
-                set_extent(tensor, str(path), file.seek(-file.tell() % _PAGE, os.SEEK_CUR), file.write(data))
+                set_extent(tensor, str(path), seek_next_page(file), file.write(data))
     return private_copy(copy)  # A message keeps the memory of all that it ever held.
+
+
+def is_large(tensor: TensorProto) -> bool:
+    """Tell whether a tensor belongs in a file of weights."""
+    return is_external(tensor) or (
+        tensor.data_type != TensorProto.STRING and tensor_type(tensor).nbytes > SMALL_BYTES
+    )
+
+
+def as_raw(tensor: TensorProto) -> TensorProto:
+    """Return `tensor`, or a copy that holds raw bytes if it holds a list of numbers."""
+    if is_external(tensor) or tensor.HasField("raw_data"):
+        return tensor
+    return numpy_helper.from_array(numpy_helper.to_array(tensor))
+
+
+def seek_next_page(file: BinaryIO) -> int:
+    """Move on to the start of a page, where a weight can be mapped, and return that offset."""
+    return file.seek(-file.tell() % _PAGE, os.SEEK_CUR)
 
 
 def write_weight(tensor: TensorProto, file: BinaryIO) -> None:

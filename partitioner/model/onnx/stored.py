@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO, cast
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto, numpy_helper
+from onnx import ModelProto, TensorProto
 
 from runtime.onnx_model import all_tensors, extent, is_external, set_extent
 
@@ -18,10 +17,9 @@ from ..folder import Folder
 from ..stored import ModelFiles, StepFiles, StoredModel, step_submodels
 from .merge import frame_of, merge_submodels, merged_model
 from .model import OnnxModel
-from .save import write_weight
-from .weights import SMALL_BYTES, tensor_type
+from .save import as_raw, is_large, seek_next_page, write_weight
+from .weights import tensor_type
 
-_PAGE = 4096
 _TYPED_FIELDS = ("float_data", "int32_data", "int64_data", "uint64_data", "double_data")
 
 
@@ -56,16 +54,16 @@ class _Weights:
         self._external: dict[tuple[str, int, int], str] = {}
 
     def add(self, model: ModelProto, file: BinaryIO) -> None:
-        for tensor in filter(_is_large, all_tensors(model)):
-            tensor = _raw(tensor)
+        for tensor in filter(is_large, all_tensors(model)):
+            tensor = as_raw(tensor)
             if (content := self._content(tensor)) not in self.offsets:
-                self.offsets[content] = file.seek(-file.tell() % _PAGE, os.SEEK_CUR)
+                self.offsets[content] = seek_next_page(file)
                 write_weight(tensor, file)
 
     def refer(self, model: ModelProto, location: str) -> None:
         """Make the large tensors of `model` refer to the file."""
-        for tensor in filter(_is_large, all_tensors(model)):
-            offset = self.offsets[self._content(_raw(tensor))]
+        for tensor in filter(is_large, all_tensors(model)):
+            offset = self.offsets[self._content(as_raw(tensor))]
             set_extent(tensor, location, offset, tensor_type(tensor).nbytes)
             for name in _TYPED_FIELDS:
                 tensor.ClearField(name)  # type: ignore[arg-type]
@@ -76,18 +74,6 @@ class _Weights:
         if (where := extent(tensor)) not in self._external:
             self._external[where] = file_digest(*where)
         return self._external[where]
-
-
-def _is_large(tensor: TensorProto) -> bool:
-    return is_external(tensor) or (
-        tensor.data_type != TensorProto.STRING and tensor_type(tensor).nbytes > SMALL_BYTES
-    )
-
-
-def _raw(tensor: TensorProto) -> TensorProto:
-    if is_external(tensor) or tensor.HasField("raw_data"):
-        return tensor
-    return numpy_helper.from_array(numpy_helper.to_array(tensor))
 
 
 def read_model(folder: Folder, stored: StoredModel, core: Any) -> OnnxModel:

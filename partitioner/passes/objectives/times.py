@@ -66,11 +66,7 @@ class Times:
     def types(self) -> list[ValueType]:
         """The types of the graph's values. Open dimensions have their sizes on the sample, if that is run."""
         graph, types = self._graph, list(self._graph.types)
-        open_ = [
-            v
-            for v, t in enumerate(types)
-            if not t.static and t.kind == "tensor" and t.dtype and not graph.constant[v]
-        ]
+        open_ = [v for v, t in enumerate(types) if t.open and t.dtype and not graph.constant[v]]
         if open_ and self._small and (self.runnable or self._samples):
             found = self._reference.run(self.sample, [graph.value_names[value] for value in open_])
             for value, array in zip(open_, found, strict=True):

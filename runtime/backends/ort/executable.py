@@ -166,17 +166,18 @@ def _wrap(array: np.ndarray) -> ort.OrtValue:
     value = ort.OrtValue.ortvalue_from_shape_and_type(
         array.shape, onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
     )
-    _memory(value)[:] = pack(array)
+    memory_of(value)[:] = pack(array)
     return value
 
 
 def _unwrap(value: ort.OrtValue, port: Port) -> np.ndarray:
     if port.type.dtype is not None and is_narrow(port.type.dtype):
-        return unpack(_memory(value), port.type.dtype, tuple(value.shape()))
+        return unpack(memory_of(value), port.type.dtype, tuple(value.shape()))
     return value.numpy().copy()
 
 
-def _memory(value: ort.OrtValue) -> np.ndarray:
+def memory_of(value: ort.OrtValue) -> np.ndarray:
+    """Return the bytes of a tensor on the host, without a copy. `value` must outlive them."""
     size = value.tensor_size_in_bytes()
     if not size:
         return np.empty(0, np.uint8)
